@@ -59,7 +59,7 @@ def test_it_plays_exactly_as_evaluation_does(tiny_run):
         [meta] = play(arena, stored.load().at(0), episodes=5, opponent=arena.environment.opponents[2])
     for episode in meta.episodes[:-1]:
         assert agent.reflections == list(episode.memory.reflections)
-        for observation, action in episode.transcript.turns:
+        for observation, action, _ in episode.transcript.turns:
             assert agent.act(observation, ACTIONS) == action
         assert agent.end_episode(episode.transcript.last, episode.reward) == episode.reflections[0].text
     assert len(agent.reflections) == 3

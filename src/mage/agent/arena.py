@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mage.agent.briefing import Briefing
-from mage.agent.conversation import ContextOverflowError, Conversation, ModelError
+from mage.agent.conversation import Call, ContextOverflowError, Conversation, ModelError
 from mage.agent.driver import Process, StepTimeout, T, drive
 from mage.agent.policy import Policy
 from mage.agent.rollout import Assignment, MetaEpisode, PlayedEpisode
@@ -136,12 +136,18 @@ class Arena:
     ) -> Process[PlayedEpisode]:
         environment, memory = self.environment, agent.memory
         step = _checked(episode.opening)
-        reward, calls = step.reward, []
+        reward = step.reward
+        calls: list[Call] = []
         while step.ending is None:
             mover = rival if rival and step.for_opponent else agent
             if len(mover.turns) >= environment.max_turns:
-                reward += environment.forfeit if mover is agent else 0
+                if mover is agent:
+                    reward += environment.forfeit
+                    for last in calls[-1:]:
+                        last.reward += environment.forfeit
                 break
+            if calls and mover is agent:
+                agent.earned(calls[-1].reward)
             turn_key = derive(key if mover is agent else derive(key, _OPPONENT), len(mover.turns))
             call = yield from mover.act(step.observation, step.actions, turn_key, episode)
             step = _checked(
@@ -151,10 +157,12 @@ class Arena:
             if mover is agent:
                 call.valid = call.valid and bool(step.valid)
                 calls.append(call)
+            if calls:
+                calls[-1].reward += step.reward
         ending = Ending(step.ending or Ending.OUT_OF_TURNS)
         if ending in (Ending.ENVIRONMENT_ERROR, Ending.CONTEXT_OVERFLOW):
             raise ValueError(f"the episode ended with {ending}: {step.observation:.200}")
         # The opponent's view may hold its secrets.
-        transcript = agent.transcript("" if step.for_opponent else step.observation, round(reward, 4))
+        transcript = agent.transcript("" if step.for_opponent else step.observation, reward)
         statistics = {name: float(value) for name, value in episode.statistics().items() if math.isfinite(value)}
         return PlayedEpisode(memory, transcript, float(reward), ending, calls, statistics)

@@ -8,6 +8,7 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from mage.agent.memory import BLANK, Memory, Transcript
+from mage.agent.passages import passages
 from mage.agent.playbook import load_library, load_playbook
 from mage.agent.policy import Kind, Prompt
 from mage.agent.retrieval import Embed, nearest, recall
@@ -79,7 +80,9 @@ class Briefing:
             Kind.MERGE: settings.memory.playbook_max_len,
         }[kind]
         choices = tuple(actions) if settings.actions.mode == "choice" else ()
-        return Prompt(self._system, user, cap, settings.prompts.thinking_tokens, choices)
+        quotes = kind is not Kind.ACTION and settings.reflection.form == "quote"
+        quotable = passages(memory, transcript, settings.language) if quotes else ()
+        return Prompt(self._system, user, cap, settings.prompts.thinking_tokens, choices, quotable)
 
     def recalled(self, memory: Memory, observation: str) -> Memory:
         """The part of a memory that a prompt shows."""

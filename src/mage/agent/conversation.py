@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from mage.agent.briefing import Briefing
-from mage.agent.memory import BLANK, EMPTY, Memory, Transcript, Turn, forget
+from mage.agent.memory import BLANK, EMPTY, Memory, Transcript, Turn, as_shown, forget
 from mage.agent.parsing import final_text, is_valid_reflection, match_action, shorten, tagged_action
 from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.envs.protocol import Episode
@@ -35,6 +35,8 @@ class Call:
     dropped: int = 0
     """Items of memory left out to fit the context."""
     valid: bool = True
+    reward: float = 0.0
+    """What an action earned, up to the agent's next turn."""
     advantage: float | None = None
 
 
@@ -49,7 +51,12 @@ class Conversation:
 
     def transcript(self, observation: str, reward: float | None = None) -> Transcript:
         limit = self.briefing.settings.prompts.observation_max_chars
-        return Transcript(self.turns, shorten(observation, limit), reward)
+        return Transcript(self.turns, shorten(observation, limit), None if reward is None else as_shown(reward))
+
+    def earned(self, reward: float) -> None:
+        """Note what the last action earned, in an episode that goes on."""
+        if reward and self.turns:
+            self.turns = (*self.turns[:-1], self.turns[-1]._replace(reward=as_shown(reward)))
 
     def _ask(self, request: Request) -> Generator[Request, Reply, Call]:
         while (reply := (yield request)).overflow:
@@ -108,7 +115,8 @@ class Conversation:
             if not settings.reflection_sees_memory:
                 seen, self.dropped = BLANK, 0  # the count was of a memory that this prompt lacks
             call = yield from self._ask(self._request(Kind.REFLECTION, key, seen, transcript, episode))
-            call.valid = is_valid_reflection(call.text, self.briefing.settings.reflection)
+            is_quoted = bool(call.prompt.passages)
+            call.valid = is_quoted or is_valid_reflection(call.text, self.briefing.settings.reflection)
             calls.append(call)
             reflections += (call.text,) if call.text else ()
             playbook = playbook or self.briefing.retrieved_playbook(call.text)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Self
 class Turn(NamedTuple):
     observation: str
     action: str
+    reward: float = 0.0
+    """What the action earned, if the episode went on. The last turn's is part of the episode's own."""
 
 
 class Transcript(NamedTuple):
@@ -20,7 +22,7 @@ class Transcript(NamedTuple):
     @classmethod
     def from_json(cls, data: Any) -> Self:
         turns, last, reward = data
-        turns = tuple(Turn(str(observation), str(action)) for observation, action in turns)
+        turns = tuple(Turn(str(seen), str(action), *map(float, earned)) for seen, action, *earned in turns)
         return cls(turns, str(last), None if reward is None else float(reward))
 
 
@@ -35,6 +37,11 @@ class Memory(NamedTuple):
     def from_json(cls, data: Any) -> Self:
         playbook, reflections, transcripts = data
         return cls(str(playbook), tuple(map(str, reflections)), tuple(map(Transcript.from_json, transcripts)))
+
+
+def as_shown(reward: float) -> float:
+    """A reward as a prompt holds it. Sums that differ by rounding alone come out equal, so their prompts merge."""
+    return float(f"{round(reward, 12):g}") + 0.0
 
 
 BLANK = Memory()

@@ -27,6 +27,8 @@ class Prompt(NamedTuple):
     thinking_tokens: int = 0
     choices: tuple[str, ...] = ()
     """If any, the answer must be one of these."""
+    passages: tuple[str, ...] = ()
+    """If any, the answer quotes some of these, in order."""
 
     @property
     def messages(self) -> list[dict[str, str]]:

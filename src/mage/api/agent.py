@@ -91,11 +91,17 @@ class Agent:
             self._conversation.dropped = dropped  # a failed call changes nothing, so it can be made again
             raise RunError(f"The model failed: {error}") from None
 
-    def act(self, observation: str, actions: Sequence[str] = ()) -> str:
-        """Choose among `actions`, or write freely if there are none. An unreadable reply gives ""."""
+    def act(self, observation: str, actions: Sequence[str] = (), reward: float = 0.0) -> str:
+        """Choose among `actions`, or write freely if there are none. An unreadable reply gives "".
+
+        `reward` is what the previous action of this episode earned.
+        """
         is_list = isinstance(actions, Collection) and not isinstance(actions, str)
         if not (is_list and all(isinstance(text, str) for text in (observation, *actions))):
             raise InputError("act takes the observation as a string, and the actions as a list of strings.")
+        if not (isinstance(reward, SupportsFloat) and math.isfinite(reward)):
+            raise InputError("act takes the previous action's reward as a finite number.")
+        self._conversation.earned(float(reward))
         key = derive(self._seed, self._episode, len(self._conversation.turns))
         return self._run(self._conversation.act(observation, tuple(actions), key)).text
 
@@ -103,7 +109,7 @@ class Agent:
         """Give the last observation and the episode's reward. Returns the reflection, if memory keeps one."""
         if not (isinstance(observation, str) and isinstance(reward, SupportsFloat) and math.isfinite(reward)):
             raise InputError("end_episode takes the last observation as a string, and the reward as a finite number.")
-        transcript = self._conversation.transcript(observation, round(float(reward), 4))
+        transcript = self._conversation.transcript(observation, float(reward))
         calls = self._run(self._conversation.end_episode(transcript, derive(self._seed, self._episode, "reflect")))
         self._episode += 1
         return calls[0].text if calls else None

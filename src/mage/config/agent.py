@@ -48,8 +48,10 @@ class ActionSettings(Settings):
 
 
 class ReflectionSettings(Settings):
+    form: Literal["free", "quote"] = "free"
+    """`free` is any text. `quote` masks decoding to the episode's own sentences, and needs a local model."""
     diagnosis_words: tuple[str, ...] = ("because", "the reason", "因为", "原因是")
-    """A valid reflection holds one of these..."""
+    """A valid `free` reflection holds one of these..."""
     remedy_words: tuple[str, ...] = ("should", "recommend", "应该", "建议")
     """...and one of these. An empty list asks for nothing."""
 

@@ -97,7 +97,7 @@ def strategy_table(outcomes: Sequence[Outcome], environment: Environment) -> dic
     last = max(outcome.number for outcome in outcomes)
     counts: dict[tuple[str, str], Counter[str]] = {}
     for outcome in (outcome for outcome in outcomes if outcome.number == last):
-        for observation, action in outcome.played.transcript.turns:
+        for observation, action, _ in outcome.played.transcript.turns:
             if situation := environment.situation(observation):
                 cell = counts.setdefault((situation, environment.category(outcome.task)), Counter())
                 cell.update({action: outcome.weight})

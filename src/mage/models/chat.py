@@ -11,7 +11,8 @@ from mage.agent.parsing import END_THINK, THINK
 from mage.agent.policy import Prompt, Tokens
 from mage.envs.protocol import SLOT
 from mage.errors import InputError
-from mage.models.grammar import Choice, End, FreeText, State, forced
+from mage.models.grammar import DONE, Choice, FreeText, State, forced
+from mage.models.quoting import Passage, Quoting, fitted
 
 _PLAIN_TEMPLATE = "{{ bos_token or '' }}{% for m in messages %}{{ m.content }}\n\n{% endfor %}Answer:\n"
 _AFTER_THINKING = "\n\n"
@@ -40,6 +41,7 @@ class Chat:
         self.encode = lru_cache(maxsize=16384)(self._encode)
         self._grammar = lru_cache(maxsize=4096)(self._build_grammar)
         self._piece = lru_cache(maxsize=4096)(self.tokens)
+        self._parts = lru_cache(maxsize=16384)(self._fitted)
 
     def tokens(self, text: str) -> Tokens:
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):  # the wrapper costs more than the work
@@ -77,7 +79,7 @@ class Chat:
     def _encode(self, prompt: Prompt) -> Encoded:
         text = self.render(prompt)
         opened = text.rstrip().endswith(THINK)
-        grammar, longest = self._grammar(prompt.choices, prompt.max_tokens, prompt.thinking_tokens, opened)
+        grammar, longest = self._grammar(prompt._replace(system="", user=""), opened)
         return Encoded(self.tokens(text), grammar, longest, opened)
 
     def answer_ids(self, prompt: Prompt, text: str) -> Tokens:
@@ -96,12 +98,12 @@ class Chat:
         root, longest = Choice(), 0
         listed = [self._piece(self._as_text(choice)) for choice in choices if SLOT not in choice]
         for ids in listed:
-            root.add((*ids, self.tokenizer.eos_token_id), End.DONE)
+            root.add((*ids, self.tokenizer.eos_token_id), DONE)
             longest = max(longest, len(ids) + 1)
         slots = [choice.partition(SLOT) for choice in choices if SLOT in choice]
         openings = [self._piece(before.rstrip(" ")) for before, _, _ in slots]
         for ids, (_, _, after) in zip(openings, slots, strict=True):
-            slot = self._closed_by(after, slot_tokens, End.DONE) if after else FreeText(slot_tokens, self.stop_ids)
+            slot = self._closed_by(after, slot_tokens, DONE) if after else FreeText(slot_tokens, self.stop_ids)
             if not ids:  # anything may be written
                 return slot, slot_tokens + len(self._piece(after))
             if any(other[: len(ids)] == ids and other != ids for other in listed + openings) or ids in listed:
@@ -110,8 +112,19 @@ class Chat:
             longest = max(longest, len(ids) + slot_tokens + len(self._piece(after)))
         return root, longest
 
-    def _build_grammar(self, choices: Sequence[str], cap: int, thinking: int, opened: bool) -> tuple[State, int]:
-        answer, longest = self._trie(choices, cap) if choices else (FreeText(cap, self.stop_ids), cap)
+    def _fitted(self, passage: str, cap: int) -> tuple[Passage, ...]:
+        return tuple(fitted(passage, cap, lambda text: self.tokens(self._as_text(text))))
+
+    def _answer(self, prompt: Prompt) -> tuple[State, int]:
+        cap = prompt.max_tokens
+        if prompt.passages:
+            parts = [part for passage in prompt.passages for part in self._parts(passage, cap)]
+            quoting = Quoting(parts, cap, search_id=self._piece("\n")[-1], stop_id=self.tokenizer.eos_token_id)
+            return quoting.after(), quoting.longest_reply
+        return self._trie(prompt.choices, cap) if prompt.choices else (FreeText(cap, self.stop_ids), cap)
+
+    def _build_grammar(self, prompt: Prompt, opened: bool) -> tuple[State, int]:
+        (answer, longest), thinking = self._answer(prompt), prompt.thinking_tokens
         if not (thinking or opened):
             return answer, longest
         answer = forced(self._piece(_AFTER_THINKING), answer)

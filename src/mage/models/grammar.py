@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 
 from mage.agent.policy import Tokens
 
 _TAIL_TOKENS = 12  # enough to hold any closing text
 
 
-class End(Enum):
-    DONE = "done"
-    CUT_OFF = "cut off"
+@dataclass(frozen=True, slots=True, eq=False)
+class End:
+    text: str | None = None
+    """The reply, where it is not simply what the tokens spell."""
+
+
+DONE, CUT_OFF = End(), End()
 
 
 @dataclass(slots=True, eq=False)
@@ -35,10 +38,10 @@ class FreeText:
 
     budget: int
     stop_ids: frozenset[int]
-    on_stop: "State" = End.DONE
-    on_budget: "State" = End.CUT_OFF
+    on_stop: "State" = DONE
+    on_budget: "State" = CUT_OFF
     closer: str = ""
-    on_closer: "State" = End.DONE
+    on_closer: "State" = DONE
     decode: Callable[[Sequence[int]], str] | None = None
     allowed: None = None
 

@@ -10,6 +10,7 @@ from mage.agent.parsing import THINK
 from mage.agent.policy import Prompt, Reply, Request
 from mage.config.model import ModelSettings
 from mage.models.chat import Chat
+from mage.models.grammar import End
 from mage.models.network import Network
 from mage.models.sampler import Branch, Sampler
 
@@ -52,7 +53,9 @@ class LocalModel:
             branches = self.sampler.sample(roots, keys, self.temperature)
         for branch in branches:
             record = branch.record(self.temperature)
-            text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids)
+            assert isinstance(branch.state, End)
+            if (text := branch.state.text) is None:
+                text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids)
             reply = Reply(text, branch.cut_off, len(record.prompt_ids), len(record.ids), record)
             for member in branch.members:
                 replies[member] = reply

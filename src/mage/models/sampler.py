@@ -15,14 +15,14 @@ from mage.agent.policy import Record, Tokens
 from mage.errors import RunError
 from mage.keys import uniforms
 from mage.models.cache import Context, PlainCache, TreeCache
-from mage.models.grammar import Choice, End, FreeText, State
+from mage.models.grammar import DONE, Choice, End, FreeText, State
 from mage.models.network import Network, is_out_of_memory
 
 
 @dataclass(slots=True)
 class Branch(Context):
     prompt_ids: Tokens = ()
-    state: State = End.DONE
+    state: State = DONE
     members: Sequence[int] = ()
     """The requests on this branch."""
     logprobs: tuple[float, ...] = ()

@@ -1,0 +1,32 @@
+"""An episode as the sentences that a reflection may quote."""
+
+import re
+from collections.abc import Iterator
+
+from mage.agent.memory import Memory, Transcript
+from mage.config.agent import Language
+
+_PHRASES = {
+    "en": ("I chose {action}.", "I chose {action} and got {reward:g}.", "I scored {reward:g}."),
+    "zh": ("我选择了{action}。", "我选择了{action}，得到 {reward:g} 分。", "我得了 {reward:g} 分。"),
+}
+_BREAK = re.compile(r"\n|(?<=[.!?])\s|(?<=[.!?][\"'”’)])\s|(?<=[。！？])(?![”」])")
+
+
+def sentences(text: str) -> Iterator[str]:
+    """Each sentence or line, with single spaces."""
+    return filter(None, (" ".join(part.split()) for part in _BREAK.split(text)))
+
+
+def passages(memory: Memory, episode: Transcript, language: Language) -> tuple[str, ...]:
+    """The earlier reflections that the writer is shown, then all that it saw, did and scored, in order."""
+    chose, chose_and_got, scored = _PHRASES[language]
+    found = [sentence for note in (memory.playbook, *memory.reflections) for sentence in sentences(note)]
+    for turn in episode.turns:
+        found += sentences(turn.observation)
+        phrase = chose_and_got if turn.reward else chose
+        found.append(phrase.format(action=" ".join(turn.action.split()), reward=turn.reward))
+    found += sentences(episode.last)
+    if episode.reward is not None:
+        found.append(scored.format(reward=episode.reward))
+    return tuple(found)
