@@ -9,11 +9,14 @@ import pytest
 from forking import log_rows, start
 
 import mage
-from mage.config.loading import amend, load_recipe
+from mage.api.policies import stored_agent
+from mage.config import format_1
+from mage.config.base import given
+from mage.config.loading import amend, load_recipe, load_with_origin
 from mage.errors import InputError, RunError
 from mage.runs.atomic import staged, write_text
-from mage.runs.compatibility import check_resumable
-from mage.runs.folder import METRICS, RunFolder, find_checkpoint, read_config
+from mage.runs.compatibility import check_resumable, continued, shipped_recipe
+from mage.runs.folder import METRICS, RunFolder, config_text, find_checkpoint, read_config
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "run-v1"
 
@@ -37,6 +40,55 @@ def test_a_version_1_run_is_scored_and_resumed(old_run):
     assert log_rows(old_run)[0] == log_rows(VERSION_1)[0] and len(log_rows(old_run)) == 2
 
 
+def test_a_version_1_file_implies_the_keys_that_it_lacks(old_run, tmp_path, monkeypatch):
+    implied = {"model.lora_layers": 7, "memory.step_window": 5, "memory.history_window": 9, "loss.clip": 0.5}
+    monkeypatch.setattr(format_1, "IMPLIED", format_1.IMPLIED | implied)
+    for file in (old_run / "config.yaml", find_checkpoint(old_run).path / "agent.json"):
+        text = file.read_text().replace("  step_window: null\n", "").replace('"step_window": null,', " " * 20)
+        file.write_text(text)
+    agent = stored_agent(old_run)
+    read = [(recipe.model, recipe.memory) for recipe in (read_config(old_run)[0], load_recipe(old_run / "config.yaml"))]
+    for model, memory in [*read, (agent.model, agent.settings.memory)]:
+        assert (model.lora_layers, memory.step_window, memory.history_window) == (7, 5, 3)
+    (tmp_path / "new.yaml").write_text("format_version: 2\nenv: {name: kuhn}")
+    assert load_recipe(tmp_path / "new.yaml").model.lora_layers is None
+
+
+def test_a_version_1_run_resumes_by_name_with_its_own_settings_and_templates(old_run, command):
+    description = "Kuhn poker with the embedded starter model. The demo."
+    text = (old_run / "config.yaml").read_text()
+    (old_run / "config.yaml").write_text(
+        text.replace("A run of format 1, with random weights of width 4.", description)
+    )
+    template = find_checkpoint(old_run).path / "prompts" / "system.j2"
+    template.write_text(older := template.read_text() + "As an older release put it.")
+    before = read_config(old_run)[0]
+
+    assert "seed was 0 and is now 1" in command("train", "kuhn", "seed=1", "--resume", "--out", old_run).err
+    for other in ("kuhn-evolve", "tictactoe", "openspiel:leduc_poker"):
+        assert "Cannot resume" in command("train", other, "--resume", "--out", old_run).err
+    assert command("train", "kuhn", "training.updates=2", "--resume", "--out", old_run).status == 0
+    after, versions = read_config(old_run)
+    assert after == amend(before, {"training.updates": 2}) and versions["recipe"] == "kuhn"
+    assert (old_run / "checkpoints/update-000002/prompts/system.j2").read_text() == older
+
+
+def test_only_the_users_own_keys_are_laid_over_a_resumed_run(tmp_path):
+    (mine := tmp_path / "mine.yaml").write_text("extends: kuhn\nmemory: {mode: both}\neval: {samples: 5}")
+    began = load_recipe(mine, {"method": "grpo", "training.groups": 3, "credit.normalize": "global"})
+    (tmp_path / "config.yaml").write_text(config_text(began, {"recipe": "kuhn"}))
+    stored, versions = read_config(tmp_path)
+
+    def resumed(*request):
+        return continued(stored, shipped_recipe(stored, versions), *load_with_origin(*request))
+
+    assert resumed(mine, {"method": "grpo", "eval.samples": 6}) == amend(began, {"eval.samples": 6})
+    assert resumed("kuhn") == began and given(resumed("kuhn"), "loss.clip")
+    mine.write_text("extends: kuhn-evolve\ndescription: " + began.description)
+    with pytest.raises(InputError, match=r"evolution\.enabled was False and is now True"):
+        check_resumable(stored, resumed(mine), tmp_path)
+
+
 def test_a_version_1_run_gets_a_report(old_run):
     start("report", old_run).wait()
     assert "kuhn" in (old_run / "report.html").read_text().lower()
@@ -45,8 +97,8 @@ def test_a_version_1_run_gets_a_report(old_run):
 @pytest.mark.parametrize("file", ["config.yaml", "checkpoints/update-000001/manifest.json"])
 def test_a_later_format_is_refused_and_not_taken_for_damage(old_run, file):
     text = (old_run / file).read_text()
-    (old_run / file).write_text(text.replace('version": 1', 'version": 2').replace("version: 1", "version: 2"))
-    with pytest.raises(InputError, match="format 2, which needs a later release"):
+    (old_run / file).write_text(text.replace('version": 1', 'version": 3').replace("version: 1", "version: 3"))
+    with pytest.raises(InputError, match="format 3, which needs a later release"):
         read_config(old_run), find_checkpoint(old_run)
 
 

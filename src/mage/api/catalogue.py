@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mage.config.loading import amend, load_recipe, shipped_recipes
-from mage.config.recipe import EnvSettings, Recipe
+from mage.config.loading import load_recipe
+from mage.config.names import built_in, installed, shipped_recipes
 from mage.envs.checker import Finding, check_environment
-from mage.envs.registry import built_in, installed, make_environment
+from mage.envs.registry import make_environment
 
 _METHODS = {
     "mage": "Trained reflections, differential reward, per-opponent normalisation, group baseline.",
@@ -40,7 +40,6 @@ def catalogue() -> dict[str, dict[str, str]]:
 
 
 def check(name: str, overrides: Mapping[str, Any]) -> list[Finding]:
-    is_recipe = name.lower().endswith((".yaml", ".yml")) or name in set(shipped_recipes()) - set(built_in())
-    recipe = load_recipe(name, overrides) if is_recipe else amend(Recipe(env=EnvSettings(name=name)), overrides)
+    recipe = load_recipe(name, overrides)
     with closing(make_environment(recipe.env, recipe.language)) as environment:
         return check_environment(environment, recipe.env.timeout)

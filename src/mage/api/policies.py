@@ -12,8 +12,10 @@ from mage.agent.playbook import library_files, save_playbook
 from mage.agent.policy import Policy
 from mage.config.agent import AgentSettings
 from mage.config.base import Settings, validate
+from mage.config.layers import merge
 from mage.config.loading import amend
 from mage.config.model import STARTER, ModelSettings, ServingSettings
+from mage.config.stored import implied_settings
 from mage.errors import InputError
 from mage.models.budget import Budget
 from mage.runs.atomic import encode, to_json
@@ -123,12 +125,18 @@ class StoredAgent:
         return loaded
 
 
+def _migrated(content: dict[str, Any]) -> dict[str, Any]:
+    implied = implied_settings(content["format_version"])
+    settings = {key: value for key, value in implied.items() if key in AgentSettings.model_fields}
+    return merge({"settings": settings, "model": implied.get("model", {})}, content)
+
+
 def stored_agent(reference: str | Path) -> StoredAgent:
     """A run (meaning its newest checkpoint), a checkpoint, an export, or `latest`."""
     path = Path(reference).expanduser()
     is_export = (path / AGENT_FILE).is_file() and not any((path / name).exists() for name in (WEIGHTS, MANIFEST))
     path = path if is_export else find_checkpoint(reference).path
-    content = read_json(path / AGENT_FILE)
+    content = _migrated(read_json(path / AGENT_FILE))
     try:
         stored = validate(_AgentFile, content)
     except InputError as error:

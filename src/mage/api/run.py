@@ -70,11 +70,14 @@ class Run:
     budget: Budget
     progress: Progress
     stop: StopSignal
+    shipped_recipe: str | None = None
 
     def __post_init__(self) -> None:
         self.recipe, environment = self.arena.recipe, self.arena.environment
         self.versions = {name: version(name) for name in _PACKAGES}
         self.versions |= {"environment": environment.version, "data": environment.data_version or "none"}
+        if self.shipped_recipe:
+            self.versions["recipe"] = self.shipped_recipe
 
     def complete(self, check_folder: Callable[[RunFolder], None]) -> RunFolder:
         recipe = self.recipe

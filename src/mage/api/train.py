@@ -1,7 +1,9 @@
 """Train: check the recipe and the folder, build the parts, run the loop, and score the result."""
 
+import glob
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 from mage.agent.arena import Arena
 from mage.agent.schedule import TrainingTasks
 from mage.api.arena import open_arena
-from mage.config.loading import amend, load_recipe
+from mage.api.policies import PROMPTS
+from mage.config.base import given_values
+from mage.config.loading import Origin, amend, load_with_origin
 from mage.config.model import STARTER
+from mage.config.names import short_name
 from mage.config.recipe import Recipe
 from mage.errors import InputError
 from mage.evaluation.guard import Holdout
@@ -18,7 +23,7 @@ from mage.evaluation.suite import Suite
 from mage.models.budget import Budget
 from mage.population.mix import resolve_mix
 from mage.population.pool import Pool
-from mage.runs.compatibility import check_resumable, pin_latest
+from mage.runs.compatibility import check_resumable, continued, pin_latest, shipped_recipe
 from mage.runs.folder import CONFIG, RUNS, RunFolder, is_checkpoint, read_config
 from mage.training.stopping import StopSignal
 
@@ -35,8 +40,8 @@ def train(
     resume: bool = False,
 ) -> Path:
     """Do what `mage train` does, and return the run folder. `overrides` maps dotted keys to values."""
-    settings = load_recipe(recipe, overrides, config)
-    return run_training(settings, choose_folder(recipe, out, resume), resume).path
+    settings, origin = load_with_origin(recipe, overrides, config)
+    return run_training(settings, choose_folder(recipe, out, resume), resume, origin=origin).path
 
 
 def choose_folder(recipe: str | Path, out: str | Path | None, resume: bool) -> Path:
@@ -46,12 +51,13 @@ def choose_folder(recipe: str | Path, out: str | Path | None, resume: bool) -> P
     path = Path(recipe)
     if resume and path.name == CONFIG and (path.parent / "checkpoints").is_dir():
         return path.parent
-    earlier = [run for run in RUNS.glob(f"{path.stem}-{'[0-9]' * 8}-*") if RunFolder(run).exists]
+    name = short_name(recipe)
+    earlier = [run for run in RUNS.glob(f"{glob.escape(name)}-{'[0-9]' * 8}-*") if RunFolder(run).exists]
     if resume and earlier:
         return max(earlier)
     if resume:
-        raise InputError(f"There is no run of {path.stem} under {RUNS.resolve()} to resume. Name one with --out.")
-    return RUNS / f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S}"
+        raise InputError(f"There is no run of {name} under {RUNS.resolve()} to resume. Name one with --out.")
+    return RUNS / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
 def check_trainable(arena: Arena) -> None:
@@ -79,17 +85,35 @@ def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
         raise InputError(f"{folder.path} is not empty and is not a run. Use another --out.")
 
 
-def run_training(recipe: Recipe, path: Path, resume: bool, progress: "Progress" = lambda *_: None) -> RunFolder:
+def _with_stored_prompts(recipe: Recipe, folder: RunFolder) -> Recipe:
+    """The recipe to brief the agent from. A run keeps the templates that it began with."""
+    if not (newest := folder.newest_checkpoint(quietly=True)):
+        return recipe
+    return amend(recipe, {"prompts.folder": str(newest.path / PROMPTS)})
+
+
+def run_training(
+    recipe: Recipe, path: Path, resume: bool, progress: "Progress" = lambda *_: None, origin: Origin | None = None
+) -> RunFolder:
+    """With no `origin`, every key that was given counts as the user's own."""
+    folder, origin = RunFolder(path), origin or Origin(None, given_values(recipe))
+    stored, began_from = None, origin.shipped
+    if resume and folder.exists:
+        stored, versions = read_config(path)
+        began_from = shipped_recipe(stored, versions)
+        recipe = continued(stored, began_from, recipe, origin)
     if recipe.model.name != STARTER and Path(recipe.model.name).expanduser().is_dir():
         recipe = amend(recipe, {"model.name": str(Path(recipe.model.name).expanduser().resolve())})
-    folder, budget = RunFolder(path), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    recipe = pin_latest(recipe, read_config(path)[0] if resume and folder.exists else None)
+    recipe = pin_latest(recipe, stored)
     if os.environ.get("RANK", "0") == "0":
         _check_folder(folder, recipe, resume)
-    stop = StopSignal()
-    with stop.listening(), open_arena(recipe, budget) as arena:
+    briefed_from = _with_stored_prompts(recipe, folder) if stored else recipe
+    stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
+    with stop.listening(), open_arena(briefed_from, budget) as arena:
+        arena = replace(arena, recipe=recipe)
         check_trainable(arena)
         with stop.deferred():  # an import cannot be broken off cleanly
             from mage.api.run import Run  # imports torch, which takes seconds
 
-        return Run(arena, folder, budget, progress, stop).complete(lambda each: _check_folder(each, recipe, resume))
+        run = Run(arena, folder, budget, progress, stop, began_from)
+        return run.complete(lambda each: _check_folder(each, recipe, resume))

@@ -1,15 +1,13 @@
 """The commands. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
+import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from mage.errors import InputError, RunError
-
-if TYPE_CHECKING:
-    from mage.config.recipe import Recipe
 
 app = typer.Typer(
     help="Train language agents to learn while they play, and prove that they do.",
@@ -19,7 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A name from `mage list`, or a YAML file.")]
+_RECIPE_HELP = "A name from `mage list`, a YAML file, or an environment such as tasks.py:Doors."
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help=_RECIPE_HELP)]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, as YAML values.")]
 RecipeAndOverrides = Annotated[list[str] | None, typer.Argument(metavar="[RECIPE] [KEY=VALUE]...")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
@@ -33,17 +32,18 @@ def _before_any_command() -> None:
     show_warnings()
 
 
-def _recipe(name: str, assignments: list[str] | None, config: Path | None = None) -> "Recipe":
-    from mage.config.loading import load_recipe, parse_overrides
-
-    return load_recipe(name, parse_overrides(assignments or ()), config)
+def _is_recipe(argument: str) -> bool:
+    """As opposed to KEY=VALUE. A path may hold `=` too, and so may `openspiel:go(board_size=5)`."""
+    if "=" not in argument or re.match(r"\w+:", argument):
+        return True
+    return any(Path(path[:200]).is_file() for path in (argument, argument.rpartition(":")[0]))
 
 
 def _split(arguments: list[str] | None) -> tuple[str | None, dict[str, Any]]:
     from mage.config.loading import parse_overrides
 
     arguments = arguments or []
-    named = bool(arguments) and ("=" not in arguments[0] or Path(arguments[0][:200]).is_file())
+    named = bool(arguments) and _is_recipe(arguments[0])
     return arguments[0] if named else None, parse_overrides(arguments[named:])
 
 
@@ -60,15 +60,16 @@ def train(
     from mage.api.train import choose_folder, run_training
     from mage.cli import summaries
     from mage.cli.terminal import progress_bar
+    from mage.config.loading import load_with_origin, parse_overrides
 
-    settings = _recipe(recipe, overrides, config)
+    settings, origin = load_with_origin(recipe, parse_overrides(overrides or ()), config)
     if dry_run:
         from mage.api.plan import plan
 
         summaries.show_plan(plan(settings))
         return
     with progress_bar() as progress:
-        folder = run_training(settings, choose_folder(recipe, out, resume), resume, progress)
+        folder = run_training(settings, choose_folder(recipe, out, resume), resume, progress, origin)
     if os.environ.get("RANK", "0") == "0" and (results := folder.results()):
         summaries.show_results(results, folder.path)
 
@@ -80,7 +81,13 @@ def evaluate(
     agent: Annotated[str | None, typer.Option(metavar="random|expert|always:ACTION", help="A script.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A hub name, a folder or a served model.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible endpoint.")] = None,
-    control: Annotated[str | None, typer.Option(metavar="no-memory|swapped", help="Wipe or swap the memory.")] = None,
+    control: Annotated[
+        str | None,
+        typer.Option(
+            metavar="no-memory|swapped|untrained-writer",
+            help="Wipe the memory, swap it, or have the agent from before reinforcement learning write it.",
+        ),
+    ] = None,
     mode: Annotated[str, typer.Option(metavar="adaptation|regression_test")] = "adaptation",
     as_json: AsJson = False,
 ) -> None:
@@ -110,9 +117,10 @@ def ceiling(recipe: RecipeName, overrides: Overrides = None, as_json: AsJson = F
     from mage.api.evaluate import ceiling
     from mage.cli.summaries import show_ceilings
     from mage.cli.terminal import print_json, quiet_stdout
+    from mage.config.loading import load_recipe, parse_overrides
 
     with quiet_stdout():
-        values = ceiling(_recipe(recipe, overrides))
+        values = ceiling(load_recipe(recipe, parse_overrides(overrides or ())))
     (print_json if as_json else show_ceilings)(values)
 
 
@@ -190,7 +198,7 @@ def export(
 
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Write a starter environment and two recipes for it."""
+    """Write a starter environment."""
     from mage.api.init import init
     from mage.cli.terminal import say
 

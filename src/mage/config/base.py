@@ -57,6 +57,21 @@ def dotted_keys(model: type[Settings]) -> Iterator[str]:
             yield from (f"{key}.{inner}" for inner in dotted_keys(section))
 
 
+def given(settings: Settings, dotted: str) -> bool:
+    """Whether a recipe, a file, a method's preset or KEY=VALUE gave this key, even if it gave the default."""
+    values: Any = given_values(settings)
+    for key in dotted.split("."):
+        if not isinstance(values, dict) or key not in values:
+            return False
+        values = values[key]
+    return True
+
+
+def given_values(settings: Settings) -> dict[str, Any]:
+    """Plain data that builds the same settings again, with the same keys given."""
+    return settings.model_dump(mode="json", exclude_unset=True)
+
+
 def _explain(model: type[Settings], error: ErrorDetails, prefix: str) -> str:
     *parents, last = [str(part) for part in error["loc"]] or [""]
     key = prefix + ".".join([*parents, last])

@@ -5,9 +5,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from mage.config.base import validate
+from mage.config.base import given_values, validate
+from mage.config.layers import lookup, merge
+from mage.config.loading import Origin
 from mage.config.model import STARTER
 from mage.config.recipe import Recipe
+from mage.config.stored import format_1_recipe
 from mage.errors import InputError
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.folder import find_checkpoint, read_config
@@ -77,14 +80,37 @@ def check_resumable(old: Recipe, new: Recipe, folder: Path) -> None:
     check_same_holdout(old, new)
 
 
+def shipped_recipe(stored: Recipe, versions: Settings) -> str | None:
+    """The shipped recipe that a run began from, if that is known."""
+    name: str | None = versions.get("recipe", format_1_recipe(stored.description))
+    return name
+
+
+def continued(stored: Recipe, began_from: str | None, asked: Recipe, origin: Origin) -> Recipe:
+    """The recipe to resume with: the run's own, under the keys that the user gave.
+
+    Defaults, derived values and shipped recipes change between releases, and the run must not change with them.
+    Another shipped recipe is returned whole, so that `check_resumable` names what differs.
+    """
+    alike = began_from is None and asked.description == stored.description
+    if origin.shipped not in (None, began_from) and not alike:
+        return asked
+    # A stored file never grants the right to run code.
+    always = {"env": {"name": asked.env.name}, "model": {"trust_remote_code": asked.model.trust_remote_code}}
+    try:
+        return validate(Recipe, merge(merge(_json(stored), origin.own), always))
+    except InputError:  # the user's keys contradict the run's
+        return asked
+
+
 def pin_latest(recipe: Recipe, resumed: Recipe | None = None) -> Recipe:
     """Replace `latest`, which will soon be this very run, with what it names now or named in the `resumed` run."""
-    settings, earlier = _json(recipe), _json(resumed or recipe)
-    places = [(settings["training"], earlier["training"], "start_from")]
-    for name, opponent in settings["population"]["opponents"].items():
+    settings, earlier = given_values(recipe), _json(resumed or recipe)
+    places = [(settings.get("training", {}), earlier["training"], "start_from")]
+    for name, opponent in (lookup(settings, "population.opponents") or {}).items():
         places.append((opponent, earlier["population"]["opponents"].get(name, {}), "checkpoint"))
     for section, before, key in places:
-        if section[key] == "latest":
+        if section.get(key) == "latest":
             pinned = before.get(key) not in (None, "latest")
             section[key] = before[key] if pinned else str(find_checkpoint("latest").path.resolve())
     return validate(Recipe, settings)

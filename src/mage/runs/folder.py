@@ -13,13 +13,14 @@ from typing import Any
 
 import yaml
 
-from mage.config.base import validate
+from mage.config.base import given_values, validate
 from mage.config.files import read_mapping
 from mage.config.recipe import Recipe
+from mage.config.stored import stored_settings
 from mage.errors import InputError
 from mage.runs.atomic import PARTIAL, encode, sync, to_json, write_text, writing
 from mage.runs.checkpoint import MANIFEST, Checkpoint
-from mage.runs.versions import check_version, read_json, stamped
+from mage.runs.versions import read_json, stamped
 
 log = logging.getLogger(__name__)
 
@@ -37,13 +38,15 @@ def config_text(recipe: Recipe, versions: Mapping[str, Any]) -> str:
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
 
 
+def recipe_text(recipe: Recipe) -> str:
+    """A recipe file for a run that has yet to begin. It holds only the keys that were given."""
+    return yaml.safe_dump(given_values(recipe), sort_keys=False, allow_unicode=True)
+
+
 def read_config(folder: Path) -> tuple[Recipe, dict[str, Any]]:
     """The recipe of a run or checkpoint, and the versions that it ran with."""
     content = read_mapping(folder / CONFIG)
-    check_version(content, folder / CONFIG)
-    del content["format_version"]
-    versions = content.pop("versions", {})
-    return validate(Recipe, content), versions
+    return validate(Recipe, stored_settings(content, folder / CONFIG)), content.get("versions", {})
 
 
 @dataclass(frozen=True)
@@ -122,12 +125,13 @@ class RunFolder:
     def _checkpoint_paths(self) -> list[Path]:
         return sorted((self.path / "checkpoints").glob(_CHECKPOINT_NAMES))
 
-    def newest_checkpoint(self) -> Checkpoint | None:
+    def newest_checkpoint(self, quietly: bool = False) -> Checkpoint | None:
         """The newest that is whole."""
         for checkpoint in map(Checkpoint, reversed(self._checkpoint_paths())):
             if not (damage := checkpoint.damage()):
                 return checkpoint
-            log.warning(f"Skipping the checkpoint {checkpoint.path}: {damage}.")
+            if not quietly:
+                log.warning(f"Skipping the checkpoint {checkpoint.path}: {damage}.")
         return None
 
     def prune(self, keep: int) -> None:

@@ -1,26 +1,16 @@
-"""The version of stored files. Every release reads every earlier version."""
+"""JSON files that carry the version of their format."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from mage.config.files import read_text
+from mage.config.stored import FORMAT_VERSION, NewerFormatError, check_version
 from mage.errors import InputError
 
-FORMAT_VERSION = 1
+__all__ = ["FORMAT_VERSION", "NewerFormatError", "check_version", "read_json", "stamped"]
+
 _MAX_JSON_BYTES = 256 * 1024 * 1024
-
-
-class NewerFormatError(InputError):
-    pass
-
-
-def check_version(content: Any, path: Path) -> None:
-    version = content.get("format_version") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path} has no format_version, so MAGE did not write it.")
-    if version > FORMAT_VERSION:
-        raise NewerFormatError(f"{path} has format {version}, which needs a later release of mage-rl.")
 
 
 def stamped(content: dict[str, Any]) -> dict[str, Any]:
