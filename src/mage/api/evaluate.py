@@ -11,16 +11,18 @@ from mage.agent.policy import Policy
 from mage.agent.scripted import named_agent
 from mage.api.arena import open_arena
 from mage.api.policies import StoredAgent, make_policy, stored_agent
+from mage.api.untrained_writer import first_checkpoint, ghostwritten
 from mage.config.loading import amend, load_recipe
 from mage.config.recipe import Recipe
 from mage.errors import InputError, suggest
-from mage.evaluation.exact import Control
 from mage.evaluation.guard import Holdout, mean_score
 from mage.evaluation.suite import Suite
+from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.runs.checkpoint import STATE, Checkpoint
 from mage.runs.compatibility import check_same_holdout
 from mage.runs.folder import CONFIG, RunFolder, read_config
 
+Control = Literal["no-memory", "swapped", "untrained-writer"]
 Mode = Literal["adaptation", "regression_test"]
 _SHAPE_KEYS = {"name", "finetune", "lora_rank", "lora_alpha", "lora_layers", "starter"}
 
@@ -54,7 +56,10 @@ def _regression_test(arena: Arena, policy: Policy, checkpoint: Checkpoint) -> di
     }
 
 
-def _adaptation(arena: Arena, policy: Policy, control: Control | None, deterministic: bool) -> dict[str, Any]:
+def _adaptation(
+    arena: Arena, policy: Policy, control: Control | None, deterministic: bool, ghost: Policy | None
+) -> dict[str, Any]:
+    """`ghost` is the agent under the untrained-writer control."""
     suite = Suite(arena)
     plain = suite.evaluate(policy, None, deterministic)
     if path := arena.recipe.eval.save_playbook:
@@ -63,9 +68,9 @@ def _adaptation(arena: Arena, policy: Policy, control: Control | None, determini
         [meta] = arena.without_failures(arena.play([replace(first, tasks=[*first.tasks, first.tasks[-1]])], policy))
         save_playbook(meta.episodes[-1].memory, Path(path))
     if control is None:
-        return plain.summary
-    controlled = suite.evaluate(policy, control, deterministic)
-    return controlled.summary | {"memory_gain": plain.gain_over(controlled)}
+        return plain.summary | {"diagnosis": []}
+    controlled = suite.evaluate(ghost or policy, None if control == "untrained-writer" else control, deterministic)
+    return controlled.summary | {"control": control, "memory_gain": plain.gain_over(controlled), "diagnosis": []}
 
 
 def _one_of(value: str | None, kind: Any, name: str) -> None:
@@ -105,9 +110,13 @@ def evaluate(
     else:
         raise InputError("Give a recipe or --checkpoint, as in: mage eval --checkpoint latest")
     temperature, precision = settings.eval.temperature, settings.training.mixed_precision
+    first = first_checkpoint(stored, settings) if control == UNTRAINED_WRITER else None
     with open_arena(settings) as arena:
+        ghost = None
         if stored:
-            policy: Policy = stored.load(settings.model, precision).at(temperature)
+            loaded = stored.load(settings.model, precision).at(temperature)
+            policy: Policy = loaded
+            ghost = ghostwritten(loaded, Checkpoint(stored.path), first) if first else None
         elif agent:
             policy = named_agent(agent, arena.briefing)
         else:
@@ -115,7 +124,7 @@ def evaluate(
         if stored and mode == "regression_test":
             return _regression_test(arena, policy, Checkpoint(stored.path))
         deterministic = agent.lower() != "random" if agent else not (temperature or settings.model.base_url)
-        return _adaptation(arena, policy, control, deterministic)
+        return _adaptation(arena, policy, control, deterministic, ghost)
 
 
 def ceiling(recipe: Recipe) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mage.cli.terminal import say, show_table
+from mage.runs.figures import readable
 
 Json = Mapping[str, Any]
 _MAX_EPISODE_COLUMNS = 6
@@ -13,9 +14,7 @@ _STOPS_AT_WIN = "Where play stops at a win, an episode's own figures cover only 
 
 
 def _number(value: float | None, ci95: float | None = None, digits: int = 4) -> str:
-    if value is None:
-        return "-"
-    return f"{round(value, digits) + 0:+.{digits}f}" + (f" ±{ci95:.{digits}f}" if ci95 else "")
+    return readable(value, ci95, signed=True, decimals=digits)
 
 
 def _reward(row: Json) -> str:
@@ -74,24 +73,36 @@ def show_evaluation(summary: Json) -> None:
     _show_verdict(summary)
 
 
-def _show_sample(sample: Json) -> None:
-    def line(text: str) -> str:
-        text = " ".join(text.split())
-        return text if len(text) <= _MAX_SAMPLE_CHARS else f"{text[:_MAX_SAMPLE_CHARS]}…"
+def _line(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _MAX_SAMPLE_CHARS else f"{text[:_MAX_SAMPLE_CHARS]}…"
 
+
+def _show_reflections(pairs: Sequence[Json]) -> None:
+    if pairs:
+        say("Reflections on the same episodes, before and after reinforcement learning:")
+    for pair in pairs:
+        episode = pair["episode"]
+        say(f"  > {_line(', '.join(turn['text'] for turn in episode['turns']))}  {_line(episode['final_observation'])}")
+        say(f"    Before: {_line(pair['before'])}")
+        say(f"    After:  {_line(pair['after'])}")
+
+
+def _show_sample(sample: Json) -> None:
     say(f"A sample meta-episode ({sample['category']}):")
     for number, episode in enumerate(sample["episodes"], 1):
         say(f"  Episode {number}")
         for turn in episode["turns"]:
-            say(f"    {line(turn['observation'])}  > {line(turn['text'])}")
-        say(f"    {line(episode['final_observation'])}  Reward {episode['reward']:g}")
+            say(f"    {_line(turn['observation'])}  > {_line(turn['text'])}")
+        say(f"    {_line(episode['final_observation'])}  Reward {episode['reward']:g}")
         for call in episode["reflections"]:
-            say(f"    {call['kind'].capitalize()}: {line(call['text'])}")
+            say(f"    {call['kind'].capitalize()}: {_line(call['text'])}")
 
 
 def show_results(results: Json, folder: Path) -> None:
     after = results["after"]
     _show_sample(results["samples"]["after"])
+    _show_reflections(results["reflections"])
     lines = {"Trained": after["episodes"], "Before RL": results["before"]["episodes"]}
     _rewards_table("Reward", lines | {f"Control: {n}": c["episodes"] for n, c in results["controls"].items()})
     for name, gain in results["gain_over"].items():

@@ -11,7 +11,7 @@ COLOURS = (
     *("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d"),
     *("#92400e", "#0ea5e9", "#ca8a04", "#1e293b", "#dc2626", "#a78bfa"),
 )
-CONTROLS = {"no-memory": "Memory wiped", "swapped": "Memory swapped"}
+CONTROLS = {"no-memory": "Memory wiped", "swapped": "Memory swapped", "untrained-writer": "Untrained writer"}
 CEILINGS = {
     "static": "Best without memory",
     "adaptive": "Best possible at the end",
@@ -57,7 +57,9 @@ def episode_chart(run: ReportedRun) -> Chart:
         return _by_episode("Training reward in each episode", lines, None)
     trained = run.results["update"] > 0
     lines = [_rewards("Trained" if trained else "Agent", COLOURS[0], run.episodes, 2.4)]
-    for (name, control), colour in zip(run.results["controls"].items(), (COLOURS[1], COLOURS[3]), strict=False):
+    for (name, control), colour in zip(
+        run.results["controls"].items(), (COLOURS[1], COLOURS[3], COLOURS[2]), strict=False
+    ):
         lines.append(_rewards(CONTROLS[name], colour, control["episodes"]))
     if trained:
         lines.append(_before_training(run.results["before"]["episodes"], lines, run.ceiling))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.report.run import RECENT_UPDATES, Json, ReportedRun
 
 _ROUNDING = 1e-6  # exact scores have no interval, but they do have rounding error
@@ -47,7 +48,9 @@ def judge(run: ReportedRun) -> Verdict:
     after, remembers = run.results["after"], run.recipe.memory.mode != "none"
     if len(after["episodes"]) == 1:
         return Verdict("unknown", "Only one episode", "Adaptation shows only from one episode to the next.")
-    controls = [run.results["gain_over"][name]["reward"] for name in run.results["controls"]]
+    controls = [
+        run.results["gain_over"][name]["reward"] for name in run.results["controls"] if name != UNTRAINED_WRITER
+    ]
     beats_controls = bool(controls) and all(map(is_gain, controls))
     if after["adaptation"] is not None:
         return _against_ceilings(after, remembers, beats_controls)

@@ -1,0 +1,55 @@
+"""What reinforcement learning did to the writer of reflections, apart from the agent that reads them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mage.agent.arena import Arena
+from mage.agent.parsing import final_text
+from mage.agent.policy import Kind, Policy, Prompt, Reply, Request
+from mage.agent.rollout import Assignment, MetaEpisode
+from mage.agent.transcripts import transcript_row
+
+UNTRAINED_WRITER = "untrained-writer"
+_TRIED, _SHOWN = 12, 4
+
+Source = Callable[[], Policy]
+"""Gives a policy that is good until another source is called, so that two can take turns in one model's memory."""
+
+
+@dataclass(frozen=True)
+class Ghostwritten:
+    """One policy acts, and another writes its reflections and merges."""
+
+    actor: Source
+    writer: Source
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        replies: dict[int, Reply] = {}
+        for source, acts in ((self.actor, True), (self.writer, False)):
+            own = {n: request for n, request in enumerate(requests) if (request.kind is Kind.ACTION) == acts}
+            if own:
+                replies.update(zip(own, source().answer(list(own.values())), strict=True))
+        return [replies[n] for n in range(len(requests))]
+
+
+def reflections_side_by_side(
+    arena: Arena, assignments: Sequence[Assignment], trained: Source, untrained: Source
+) -> list[dict[str, Any]]:
+    """A few of the trained agent's first episodes, each with what both writers make of the very same prompt."""
+    spread = assignments[:: max(1, len(assignments) // _TRIED)]
+    distinct: dict[Prompt, MetaEpisode] = {}
+    for meta in arena.play([replace(each, tasks=each.tasks[:2]) for each in spread], trained()):
+        if not meta.failure and meta.episodes[0].reflections:
+            distinct.setdefault(meta.episodes[0].reflections[0].prompt, meta)
+    shown = list(distinct.items())[:: max(1, len(distinct) // _SHOWN)][:_SHOWN]
+    replies = untrained().answer([Request(prompt, meta.assignment.key, Kind.REFLECTION) for prompt, meta in shown])
+    pairs = []
+    for (_, meta), reply in zip(shown, replies, strict=True):
+        row = transcript_row(meta, arena.environment)
+        episode = row["episodes"][0]
+        after = episode.pop("reflections")[0]["text"]
+        pairs.append(
+            {"category": row["category"], "episode": episode, "before": final_text(reply.text), "after": after}
+        )
+    return pairs
