@@ -96,6 +96,45 @@ def test_equal_greedy_prompts_are_asked_once_and_sampled_ones_are_not():
         assert [reply.text for reply in served(server.url).answer(requests)] == list("01234")
 
 
+@pytest.mark.parametrize("words", ["Unsupported parameter: 'temperature'", "`temperature` is deprecated"])
+def test_a_server_that_refuses_the_temperature_is_asked_for_every_sample(words):
+    def respond(_, body):
+        return refusal(400, words) if "temperature" in body else completion(str(body["seed"]))
+
+    with serving(respond) as server:
+        model = served(server.url, temperature=0)
+        for keys in (range(5), range(5, 9)):
+            assert [int(reply.text) for reply in model.answer([Request(PROMPT, key) for key in keys])] == list(keys)
+    assert len(server.bodies) == 1 + 9
+
+
+@pytest.mark.parametrize(
+    ("response", "thinking", "answer"),
+    [
+        (completion("I could bet, or", "length"), 20, ""),
+        (completion("<think>I could bet, or", "length"), 0, ""),
+        (completion("[THINK]I could bet, or", "length"), 0, ""),
+        (completion([{"type": "reasoning", "text": "I could bet, or"}], "length"), 0, ""),
+        (completion("<thinking>Pass?</thinking>bet"), 0, "bet"),
+        (completion("Pass?</think>bet", "length"), 20, "bet"),
+        (completion("bet", "length", reasoning_content="Pass?"), 20, "bet"),
+        (completion("bet"), 20, "bet"),
+        (completion("bet", "length"), 0, "bet"),
+    ],
+)
+def test_unfinished_thinking_is_no_answer(response, thinking, answer):
+    for choices in ((), ("pass", "bet")):
+        reply, _ = ask(response, prompt=PROMPT._replace(thinking_tokens=thinking, choices=choices))
+        assert final_text(reply.text) == answer
+
+
+def test_a_model_that_thinks_unasked_is_known_by_its_closing_tag():
+    script = iter([completion("Hm.</think>pass"), completion("I could bet, or", "length")])
+    with serving(lambda *_: next(script)) as server:
+        replies = served(server.url, concurrency=1).answer(numbered(2))
+    assert [final_text(reply.text) for reply in replies] == ["pass", ""]
+
+
 def test_a_failure_is_not_remembered():
     script = iter([refusal(400), completion("bet")])
     with serving(lambda *_: next(script)) as server:
@@ -123,7 +162,7 @@ def test_retries_honour_retry_after_and_otherwise_back_off(waits):
     assert reply.text == "bet"
     assert waits[0] == 7 and 0.375 <= waits[1] <= 0.5 and 0.75 <= waits[2] <= 1
     assert endpoint.retry_after(formatdate(time.time() + 100, usegmt=True)) == pytest.approx(100, abs=20)
-    assert [endpoint.retry_after(text) for text in (None, "soon", "-1", "1e9")] == [None, None, 0, 300]
+    assert [endpoint.retry_after(text) for text in (None, "soon", "-1", " 0 ", "9999")] == [None, None, None, 0, 300]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +194,14 @@ def test_a_late_reply_is_asked_for_again():
 )
 def test_a_context_refusal_is_an_overflow(message):
     assert ask(refusal(400, message))[0] == Reply(overflow=True)
+
+
+def test_a_servers_own_failure_is_an_overflow_only_if_it_keeps_blaming_the_prompt():
+    busy, blaming = refusal(500, "Context size has been exceeded."), refusal(500, "The prompt is too long.")
+    assert ask(busy, busy, busy, completion("bet"))[0].text == "bet"
+    assert "failed on every try" in ask(busy)[0].error
+    assert ask(blaming, completion("bet"))[0].text == "bet"
+    assert ask(blaming)[0] == Reply(overflow=True)
 
 
 def test_fields_that_a_server_refuses_are_replaced_or_left_out():

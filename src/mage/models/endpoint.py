@@ -7,11 +7,8 @@ import os
 import random
 import re
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -21,6 +18,7 @@ from mage.errors import InputError, RunError, missing_extra
 
 try:
     import openai
+    import urllib3
 except ImportError:
     raise missing_extra("served", "A served model") from None
 
@@ -29,7 +27,7 @@ R = TypeVar("R")
 
 _CONNECT_SECONDS = 5.0
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_RETRY_AFTER = 0.25, 8.0, 300.0
-_RETRIES_BEFORE_CONTACT = 2
+_RETRIES_BEFORE_CONTACT = _RETRIES_BEFORE_OVERFLOW = 2
 _MAX_FAILURES_IN_A_ROW = 16
 _SHORTEST_SECRET = 8  # a placeholder such as "EMPTY" may well be a word of a reply
 _MESSAGE_CHARS = 400
@@ -37,6 +35,7 @@ _TRANSIENT = (408, 409, 425, 429)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.IGNORECASE
 )
+_BLAMES_THE_PROMPT = re.compile(r"(prompt|input|request)\b.{0,60}(too long|exceeds)|maximum context", re.IGNORECASE)
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(unknown|invalid) model|model\b.{0,200}(not found|does not exist)|server is pinned",
     re.IGNORECASE,
@@ -67,12 +66,16 @@ class _UnreachableError(_TransientError):
     pass
 
 
+class _PerhapsTooLongError(_TransientError):
+    """A server's own failure that blames the prompt. It is believed only if it repeats."""
+
+
 def retry_after(header: str | None) -> float | None:
     """The wait that a Retry-After header asks for, in seconds or as a date."""
-    for read in (float, lambda date: parsedate_to_datetime(date).timestamp() - time.time()):
-        with suppress(ValueError, OverflowError):
-            return min(max(0.0, read(header or "")), _LONGEST_RETRY_AFTER)
-    return None
+    try:
+        return min(urllib3.Retry().parse_retry_after(header or ""), _LONGEST_RETRY_AFTER)
+    except (urllib3.exceptions.InvalidHeader, ValueError):
+        return None
 
 
 def _pause(seconds: float) -> bool:
@@ -116,10 +119,12 @@ class Endpoint:
             return RunError(f"{self.url} {problem} (status {status}). See serving.api_key_env.")
         if status == 402 or "insufficient_quota" in body:
             return RunError(f"{self.url} says that the account has no credit left: {said}")
-        if status == 413 or (status not in _TRANSIENT and _OVERFLOW.search(body)):
+        if status in _TRANSIENT or status >= 500:  # also "context size exceeded", of a cache that others have filled
+            too_long = status >= 500 and _OVERFLOW.search(body) and _BLAMES_THE_PROMPT.search(body)
+            wait = retry_after(error.response.headers.get("retry-after"))
+            return (_PerhapsTooLongError if too_long else _TransientError)(said, wait)
+        if status == 413 or _OVERFLOW.search(body):
             return PromptTooLongError(said)
-        if status in _TRANSIENT or status >= 500:
-            return _TransientError(said, retry_after(error.response.headers.get("retry-after")))
         if status in (404, 405) or _UNKNOWN_MODEL.search(body):
             return RunError(f"{self.url} knows no such model or route: {said}\n{self._hint}")
         return RequestError(f"{self.url} refused a request: {said}")
@@ -155,6 +160,8 @@ class Endpoint:
             try:
                 result = self._try(route, body, read)
             except _TransientError as error:
+                if isinstance(error, _PerhapsTooLongError) and tries >= min(retries, _RETRIES_BEFORE_OVERFLOW):
+                    raise PromptTooLongError(str(error)) from None
                 silent = isinstance(error, _LateError | _UnreachableError) and not self._has_answered
                 # The jitter spreads out the retries of a batch, and changes no result.
                 backoff = min(_FIRST_WAIT * 2 ** min(tries, 16), _LONGEST_WAIT) * random.uniform(0.75, 1)

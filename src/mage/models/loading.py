@@ -4,7 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,8 @@ def explained(name: str) -> Iterator[None]:
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"The model {name} does not fit in memory. {_SMALLER}") from None
-        reason = next((line for line in str(error).splitlines() if line.strip()), type(error).__name__)
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        reason = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
         hint = "Check model.name: a causal LM with safetensors weights, on a hub that you can reach or in a folder."
         raise InputError(f"Cannot load the model {name}: {reason[:300]}\n{hint}") from None
 
@@ -137,6 +138,16 @@ def blank_starter(folder: Path, settings: ModelSettings, precision: str = "fp32"
     return _from_config(config, tokenizer, settings, precision, seed)
 
 
+def _grown_vocabulary(tokenizer: Any, model: Any, base: str, trust: bool) -> int:
+    """The size of an adapter's tokenizer if it has outgrown the model, and otherwise 0."""
+    if len(tokenizer) <= len(model.get_input_embeddings().weight):
+        return 0
+    with suppress(OSError, ValueError):  # the base may come with no tokenizer
+        if len(tokenizer) <= len(AutoTokenizer.from_pretrained(base, trust_remote_code=trust)):
+            return 0  # some models list tokens that they never embed, such as one for images
+    return len(tokenizer)
+
+
 def load_pretrained(
     settings: ModelSettings, precision: str = "auto", seed: int = 0, trainable: bool = True
 ) -> LocalModel:
@@ -158,7 +169,8 @@ def load_pretrained(
         if base:
             from mage.models.lora import load_adapter
 
-            model = load_adapter(model, name, settings, trainable)
+            vocabulary = _grown_vocabulary(tokenizer, model, base, trust)
+            model = load_adapter(model, name, settings, trainable, vocabulary)
         elif trainable and settings.uses_lora:
             model = add_lora(model, settings)
         return _finish(model, tokenizer, settings, bf16)

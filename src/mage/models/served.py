@@ -29,10 +29,19 @@ _DISPENSABLE = {
     "max_tokens": "max_completion_tokens",
 }
 """Fields that some servers refuse, and what to send in their place."""
-_UNSUPPORTED = re.compile(r"un(supported|recogni[sz]ed|known|expected)|not (supported|permitted)", re.I)
+_UNSUPPORTED = re.compile(r"un(supported|recogni[sz]ed|known|expected)|not (support|permitted)|deprecated", re.I)
+_THINKING_TAGS = {
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+"""How other families of models open and close their thinking."""
 
 
 class _Part(BaseModel):
+    type: str = "text"
     text: str = ""
 
 
@@ -44,7 +53,11 @@ class _Message(BaseModel):
     @property
     def text(self) -> str:
         content, thought = self.content or "", self.reasoning_content or self.reasoning
-        content = content if isinstance(content, str) else "".join(part.text for part in content)
+        if not isinstance(content, str):
+            content = "".join(part.text for part in content if part.type not in ("thinking", "reasoning"))
+        for opening, closing in _THINKING_TAGS.items():
+            if content.lstrip().startswith(opening):
+                content = content.replace(opening, THINK, 1).replace(closing, END_THINK, 1)
         return f"{THINK}{thought}{END_THINK}{content}" if thought else content
 
 
@@ -114,17 +127,30 @@ class ServedModel:
         self._retries_when_empty = min(serving.retries, _RETRIES_WHEN_EMPTY)
         self._refused_fields: set[str] = set()
         self._greedy_replies: dict[Prompt, Reply] = {}
+        self._always_thinks = False
+
+    @property
+    def _is_greedy(self) -> bool:
+        return not self._temperature and "temperature" not in self._refused_fields
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        if self._temperature:
+        if not self._is_greedy:
             return self._endpoint.each(self._reply, requests)
         if len(self._greedy_replies) > _REMEMBERED_REPLIES:
             self._greedy_replies = {}
         known = self._greedy_replies
-        new = {request.prompt: request for request in requests if request.prompt not in known}
-        replies = dict(zip(new, self._endpoint.each(self._reply, list(new.values())), strict=True))
-        known.update({prompt: reply for prompt, reply in replies.items() if not reply.error})
-        return [replies.get(request.prompt) or known[request.prompt] for request in requests]
+        askers = {request.prompt: index for index, request in enumerate(requests) if request.prompt not in known}
+        replies = self._replies(requests, list(askers.values()))
+        if not self._is_greedy:  # the server has only now refused the temperature, so each reply is one draw
+            replies |= self._replies(requests, [index for index in range(len(requests)) if index not in replies])
+            return [replies[index] for index in range(len(requests))]
+        new = {prompt: replies[index] for prompt, index in askers.items()}
+        known.update({prompt: reply for prompt, reply in new.items() if not reply.error})
+        return [new.get(request.prompt) or known[request.prompt] for request in requests]
+
+    def _replies(self, requests: Sequence[Request], indices: Sequence[int]) -> dict[int, Reply]:
+        replies = self._endpoint.each(self._reply, [requests[index] for index in indices])
+        return dict(zip(indices, replies, strict=True))
 
     def _reply(self, request: Request) -> Reply:
         try:
@@ -161,7 +187,17 @@ class ServedModel:
         self._budget.spend(prompt_tokens + reply_tokens)
         if choice.finish_reason in ("content_filter", "error", "abort"):
             raise RequestError(f"{self._endpoint.url} ended a reply early: {choice.finish_reason}")
-        return Reply(text, choice.finish_reason == "length", prompt_tokens, reply_tokens)
+        cut_off = choice.finish_reason == "length"
+        return Reply(self._with_open_thinking(text, prompt, cut_off), cut_off, prompt_tokens, reply_tokens)
+
+    def _with_open_thinking(self, text: str, prompt: Prompt, cut_off: bool) -> str:
+        """A template may write the opening tag itself. Thinking that is then cut off comes with no tag at all."""
+        if THINK in text:
+            return text
+        if END_THINK in text:
+            self._always_thinks |= not prompt.thinking_tokens
+            return text
+        return THINK + text if cut_off and (prompt.thinking_tokens or self._always_thinks) else text
 
     def _complete(self, fields: dict[str, Any]) -> _Completion:
         """Ask, doing without any dispensable field that the server turns down."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mage.errors import InputError
 from mage.models.network import Network
+from mage.models.towers import towers
 
 
 def is_sharded(tensor: Tensor) -> bool:
@@ -40,9 +41,17 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def _without_tower_adapters(network: Network, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    """Checkpoints of release 0.1 hold adapters on towers too. Text never reached them, so they change nothing."""
+    prefixes = tuple(f"base_model.model.{name}." for name in towers(network.causal_lm))
+    trained = network.trainable()
+    return {name: value for name, value in tensors.items() if name in trained or not name.startswith(prefixes)}
+
+
 @torch.no_grad()
 def set_weights(network: Network, tensors: Mapping[str, Tensor], source: Path) -> None:
     weights = dict(network.model.named_parameters())
+    tensors = _without_tower_adapters(network, tensors)
     misfits = [name for name, value in tensors.items() if name not in weights or weights[name].shape != value.shape]
     if misfits := misfits or [name for name in network.trainable() if name not in tensors]:
         raise InputError(f"{source} is of another model: {misfits[0]} does not match. Keep its `model` settings.")
