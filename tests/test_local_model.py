@@ -14,6 +14,7 @@ from mage.agent.parsing import final_text
 from mage.agent.policy import Prompt, Request
 from mage.errors import InputError, RunError
 from mage.keys import derive
+from mage.models.chat import Chat
 
 MERGING = {"llama", "qwen3", "gpt2"}
 PROMPTS = [
@@ -81,6 +82,16 @@ def test_a_reply_depends_on_neither_its_batch_nor_the_budgets(architecture, tmp_
     assert [ids(model.answer([request]))[0] for request in reversed(requests())] == together[::-1]
 
 
+def test_finished_branches_leave_their_room_in_the_cache_to_the_last(folder):
+    asked = requests([Prompt("", "Go.", 2)], 12) + requests([Prompt("", "Go.", 24)], 1, seed=1)
+    model = load(folder)
+    expected, least = ids(model.answer(asked)), len(model.chat.encode(asked[0].prompt).ids) + 24
+    for budget in range(least, least + 16, 3):
+        model.sampler.kv_tokens = budget
+        model.sampler.forget()
+        assert ids(model.answer(asked)) == expected or DEVICE != "cpu"
+
+
 def test_samples_follow_the_distribution(folder):
     replies = load(folder).answer(requests([Prompt("", "You open.", 4, choices=("pass", "bet", "fold"))], 4000))
     counts = Counter(reply.record for reply in replies)
@@ -100,12 +111,12 @@ def test_equal_contexts_and_cached_prefixes_are_computed_once(folder):
 
 
 def test_choices_are_legal_and_slots_are_closed(folder):
-    choices = ("pass", "bet", "bet more", "search[...]", "search[top]", "过牌")
+    choices = ("pass", "bet", "bet more", "search[...]", "click[top]", "过牌")
     prompts = [Prompt("", f"They show {n}", 3, choices=choices) for n in range(20)]
     texts = {reply.text for reply in load(folder).at(5).answer(requests(prompts, 20))}
     free = texts - set(choices)
     assert texts >= set(choices) - {"search[...]"}
-    assert free and all(text.startswith("search[") and "]" in text for text in free)
+    assert free and all(text.startswith("search[") and text.endswith("]") for text in free)
 
 
 def test_thinking_has_its_own_budget(folder):
@@ -166,10 +177,43 @@ def test_a_prompt_is_the_templates_own_rendering(template, thinking, tmp_path):
     assert final_text(reply.text) in ("pass", "bet")
 
 
-def test_a_template_that_refuses_a_system_message_still_gets_the_rules(tmp_path):
-    refusing = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + CHAT_TEMPLATE
-    chat = load(tiny_model_folder(tmp_path, chat_template=refusing)).chat
-    assert chat.render(Prompt("Rules.", "Go.", 1)) == "<|start|>user\nRules.\n\nGo.<|end|>\n<|start|>assistant\n"
+MERGED = "<|start|>user\nRules.\n\nGo.<|end|>\n<|start|>assistant\n"
+SEPARATE = "<|start|>system\nRules.<|end|>\n<|start|>user\nGo.<|end|>\n<|start|>assistant\n"
+
+
+@pytest.mark.parametrize(
+    ("template", "rendered"),
+    [
+        ("{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + CHAT_TEMPLATE, MERGED),
+        (CHAT_TEMPLATE.replace("in messages", "in messages if m.role != 'system'"), MERGED),
+        (CHAT_TEMPLATE.replace("in messages", "in messages[-1:]"), MERGED),
+        (CHAT_TEMPLATE.replace("m.content", "m.content[0].text"), SEPARATE),
+        (CHAT_TEMPLATE.replace("in messages", "in messages if m.role == 'human'"), "Rules.\n\nGo.\n\nAnswer:"),
+        ({"tools": CHAT_TEMPLATE}, "Rules.\n\nGo.\n\nAnswer:"),
+        ("{{ strftime_now('%d %b %Y') }}" + CHAT_TEMPLATE, "26 Jul 2024" + SEPARATE),
+    ],
+)
+def test_any_template_gets_the_whole_prompt_and_one_date(template, rendered, folder):
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.chat_template = template
+    assert Chat(tokenizer).render(Prompt("Rules.", "Go.", 1)) == rendered
+
+
+def test_the_modes_that_a_tokenizer_was_saved_in_change_no_prompt(folder, tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(folder, split_special_tokens=True)
+    tokenizer(["a fine-tuning example"], truncation=True, padding="max_length", max_length=8)
+    tokenizer.save_pretrained(tmp_path)
+    saved, clean = (Chat(AutoTokenizer.from_pretrained(path)) for path in (tmp_path, folder))
+    assert saved.encode(PROMPTS[1]).ids == clean.encode(PROMPTS[1]).ids
+    assert saved.tokens("bet") == clean.tokens("bet")
+
+
+def test_a_template_with_a_token_that_the_model_lacks_is_refused(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model_folder(tmp_path, chat_template="<turn>" + CHAT_TEMPLATE))
+    tokenizer.add_tokens(["<turn>"], special_tokens=True)
+    tokenizer.save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="embeds only"):
+        load(str(tmp_path))
 
 
 def test_text_cannot_become_a_control_token(folder):

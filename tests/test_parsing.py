@@ -41,12 +41,19 @@ def test_the_word_lists_are_settings():
         ("「下注」。", "下注"),
         ("search[red shoes].\n", "search[red shoes]"),
         ("search[a [b] c]", "search[a [b] c]"),
+        ("search[a] b", "search[a] b"),
+        ("wait...", "Wait..."),
+        ("wait!", "Wait"),
+        (".5", ".5"),
+        ("say", "say"),
+        ("say Hi!", "say Hi!"),
         ("I bet", "I bet"),
         ("!", "!"),
     ],
 )
 def test_an_action_is_matched_ignoring_case_width_and_quotes(text, action):
-    assert match_action(text, ["bet", "下注", "search[...]", "..."]) == action
+    actions = ["bet", "下注", "search[...]", "...", "Wait", "Wait...", "5", "say hi", "say ..."]
+    assert match_action(text, actions) == action
 
 
 def first_call(reply, mode):

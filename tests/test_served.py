@@ -25,7 +25,8 @@ from mage.agent.policy import Prompt, Reply, Request
 from mage.config.model import ServingSettings
 from mage.models import endpoint
 from mage.models.budget import Budget, BudgetSpentError
-from mage.models.served import ServedModel, named_choice
+from mage.models.prose import named_choice
+from mage.models.served import ServedModel
 
 KEY = "sk-test-0123456789abcdef"
 PROMPT = Prompt("Rules.", "Your move.", 8)
@@ -254,6 +255,14 @@ def test_an_echoed_key_reaches_no_reply_or_message(monkeypatch):
         ("Not 40 or 2.5, so 4.", ("2", "4"), "4"),
         ("I take key now", ("take", "take key"), "take key"),
         ("I will search[red shoes] first.", ("search[...]", "click[back]"), "search[red shoes]"),
+        ("I think I will Wait... for now", ("Wait...", "go"), "Wait..."),
+        ("Wait a moment, then go.", ("Wait...", "go"), "go"),
+        ("I search[a [b] ｃ] now.", ("search[...]",), "search[a [b] ｃ]"),
+        ("search[a] or search[b]", ("search[...]",), None),
+        ("search[a]\nclick[back]", ("search[...]", "click[back]"), "click[back]"),
+        ('```json\n{"args": {\n "s": "}"}}\n```', ('{"args": ...}',), '{"args": {\n "s": "}"}}'),
+        ("So: put cup on shelf.", ("put ... in box", "put ... on shelf"), "put cup on shelf"),
+        ("I move(a, b) here", ("move(..., ...)",), "move(a, b)"),
         ("我选择下注。", ("过牌", "下注"), "下注"),
     ],
 )

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 
 from mage.agent.briefing import Briefing
 from mage.agent.memory import BLANK, EMPTY, Memory, Transcript, Turn, as_shown, forget
-from mage.agent.parsing import final_text, is_valid_reflection, match_action, shorten, tagged_action
+from mage.agent.parsing import final_text, is_valid_reflection, read_action, shorten
 from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.envs.protocol import Episode
-
-MAX_ACTION_CHARS = 1000
 
 
 class ModelError(Exception):
@@ -95,9 +93,7 @@ class Conversation:
         transcript = self.transcript(observation)
         request = self._request(Kind.ACTION, key, self.memory, transcript, episode, tuple(actions))
         call = yield from self._ask(request)
-        if self.briefing.settings.actions.mode == "free" or "<action>" in call.text:
-            call.text = tagged_action(call.text)
-        call.text = match_action(call.text[:MAX_ACTION_CHARS], actions) if call.text else ""
+        call.text = read_action(call.reply.text, actions, tagged=self.briefing.settings.actions.mode == "free")
         call.valid = bool(call.text)
         self.turns += (Turn(transcript.last, call.text),)
         return call

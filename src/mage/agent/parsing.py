@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from mage.config.agent import ReflectionSettings
-from mage.envs.protocol import SLOT
+from mage.envs.slots import fits, fixed_parts, has_slot
 
 THINK, END_THINK = "<think>", "</think>"
 _JOINER = "\u200d"
-_ACTION = re.compile(r"<action>((?:(?!<action>).)*?)</action>", re.DOTALL | re.IGNORECASE)
+_ACTION = re.compile(r"[<＜]action[>＞]((?:(?![<＜]action[>＞]).)*?)[<＜][/／]action[>＞]", re.DOTALL | re.IGNORECASE)
+_QUOTES, _STOPS = " \t\n\"'“”「」", ".。!"
 
 
 def final_text(reply: str) -> str:
@@ -23,27 +24,44 @@ def tag_action(action: str) -> str:
 
 
 def tagged_action(text: str) -> str:
-    found = _ACTION.findall(text.replace("＜", "<").replace("＞", ">").replace("／", "/"))
+    found = _ACTION.findall(text)
     return str(found[-1]).strip() if found else ""
 
 
-def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().strip(" \t\n.。!\"'“”「」")
+def _fold_case(text: str) -> str:
+    # A zero-width space is what keeps a listed action from spelling a control token.
+    return unicodedata.normalize("NFKC", text).casefold().replace("\u200b", "").strip()
+
+
+def _fold_punctuation(text: str) -> str:
+    return _fold_case(text).lstrip(_QUOTES).rstrip(_QUOTES + _STOPS)
 
 
 def match_action(text: str, actions: Sequence[str]) -> str:
-    """The legal action that `text` spells, ignoring case, width and quotes; otherwise `text` itself."""
+    """The legal action that `text` spells, ignoring case, width, quotes and a full stop; otherwise `text` itself."""
     if text in actions:
         return text
-    folded = _fold(text)
-    for action in actions:
-        if folded and _fold(action) == folded:
-            return action
-    for before, slot, after in (action.partition(SLOT) for action in actions):
-        if slot and after and text.startswith(before) and after in text[len(before) :]:
-            # The token that closes a slot may run on past it.
-            return text[: text.rindex(after) + len(after)]
-    return text
+    templates = [action for action in actions if has_slot(action) and any(fixed_parts(action))]
+    if any(fits(text, template) for template in templates):
+        return text
+    for fold in (_fold_case, _fold_punctuation):
+        folded = fold(text)
+        for action in actions:
+            if folded and fold(action) == folded and not has_slot(action):
+                return action
+    bare = text.rstrip().rstrip(_STOPS)
+    return bare if any(fits(bare, template) for template in templates) else text
+
+
+def read_action(reply: str, actions: Sequence[str], tagged: bool) -> str:
+    """The action in a whole reply, or nothing. With `tagged`, only one in an `<action>` tag counts."""
+    exact = reply.removeprefix("<action>").removesuffix("</action>") if tagged else reply
+    if exact in actions and (not tagged or reply == tag_action(exact)):  # it may itself spell a tag
+        return exact
+    text = final_text(reply)
+    if tagged or ("<action>" in text and tagged_action(text)):
+        text = tagged_action(text)
+    return match_action(text, actions) if text else ""
 
 
 @lru_cache(maxsize=64)

@@ -10,6 +10,7 @@ from mage.agent.parsing import tag_action
 from mage.agent.policy import Kind, Reply, Request
 from mage.envs.protocol import SLOT, Environment
 from mage.envs.registry import describe_error
+from mage.envs.slots import fill
 from mage.errors import InputError, suggest
 
 _RESTATEMENT = {
@@ -47,7 +48,7 @@ def random_action(request: Request) -> str:
     """A legal action. Free text is a word of the observation."""
     rng = Random(request.key)
     action = rng.choice(request.actions) if request.actions else SLOT
-    return action.replace(SLOT, rng.choice(request.transcript.last.split() or ["?"]), 1)
+    return fill(action, lambda: rng.choice(request.transcript.last.split() or ["?"]))
 
 
 def _expert_action(request: Request) -> str:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import jinja2
-
 from mage.agent.parsing import END_THINK, THINK
 from mage.agent.policy import Prompt, Tokens
-from mage.envs.protocol import SLOT
 from mage.errors import InputError
-from mage.models.grammar import DONE, Choice, FreeText, State, forced
+from mage.models.choices import Spelling, action_ids, choice_grammar
+from mage.models.grammar import FreeText, State, forced
 from mage.models.quoting import Passage, Quoting, fitted
+from mage.models.template import ChatTemplate
 
-_PLAIN_TEMPLATE = "{{ bos_token or '' }}{% for m in messages %}{{ m.content }}\n\n{% endfor %}Answer:\n"
 _AFTER_THINKING = "\n\n"
 _ZERO_WIDTH_SPACE = "\u200b"
 
@@ -27,13 +25,27 @@ class Encoded(NamedTuple):
     """The template has already written the opening tag."""
 
 
+def _reset_saved_modes(tokenizer: Any) -> None:
+    """A tokenizer is saved with the modes of its last use, which would cut, pad or garble a prompt."""
+    tokenizer.split_special_tokens = False
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = False
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None
+
+
 class Chat:
     def __init__(self, tokenizer: Any, stop_ids: Sequence[int] = ()) -> None:
         if tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {tokenizer.name_or_path} has no end-of-sequence token.")
-        self.tokenizer = tokenizer
-        self.stop_ids = frozenset([tokenizer.eos_token_id, *stop_ids])
-        added = tokenizer.added_tokens_decoder
+        _reset_saved_modes(tokenizer)
+        self.tokenizer, self._template = tokenizer, ChatTemplate(tokenizer)
+        added, ending = tokenizer.added_tokens_decoder, self._template.after_reply().lstrip()
+        turn_ends = (id for id in self.tokens(ending)[:1] if id in added)
+        self._turn_end: int = next(turn_ends, tokenizer.eos_token_id)
+        self.stop_ids = frozenset([tokenizer.eos_token_id, self._turn_end, *stop_ids])
         control = {id: token.content for id, token in added.items() if token.special}
         control = {id: text for id, text in control.items() if text not in (THINK, END_THINK)}
         self._silent = self.stop_ids | control.keys()
@@ -41,6 +53,7 @@ class Chat:
         self.encode = lru_cache(maxsize=16384)(self._encode)
         self._grammar = lru_cache(maxsize=4096)(self._build_grammar)
         self._piece = lru_cache(maxsize=4096)(self.tokens)
+        self._spelling = Spelling(self._piece, self._continuation, self.text, self._turn_end, self.stop_ids)
         self._parts = lru_cache(maxsize=16384)(self._fitted)
 
     def tokens(self, text: str) -> Tokens:
@@ -60,21 +73,8 @@ class Chat:
         return self._control.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], text)
 
     def render(self, prompt: Prompt) -> str:
-        def apply(prompt: Prompt) -> str:
-            rendered: str = self.tokenizer.apply_chat_template(
-                prompt.messages,
-                chat_template=None if self.tokenizer.chat_template else _PLAIN_TEMPLATE,
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=prompt.thinking_tokens > 0,
-            )
-            return rendered
-
         system, user = self._as_text(prompt.system), self._as_text(prompt.user)
-        try:
-            return apply(prompt._replace(system=system, user=user))
-        except jinja2.TemplateError:  # some templates refuse a system message
-            return apply(prompt._replace(system="", user=f"{system}\n\n{user}"))
+        return self._template.render(prompt._replace(system=system, user=user))
 
     def _encode(self, prompt: Prompt) -> Encoded:
         text = self.render(prompt)
@@ -84,33 +84,25 @@ class Chat:
 
     def answer_ids(self, prompt: Prompt, text: str) -> Tokens:
         """A scripted reply as the model would have to write it, with empty thinking."""
-        ids = (*self._piece(self._as_text(text))[: None if prompt.choices else prompt.max_tokens],)
+        text = self._as_text(text)
+        ids = (
+            action_ids(text, prompt.choices, self._spelling)
+            if prompt.choices
+            else self._piece(text)[: prompt.max_tokens]
+        )
         if opened := self.encode(prompt).opens_thinking or prompt.thinking_tokens:
             opening = () if opened is True else self._piece(THINK)
             ids = (*opening, *self._piece(END_THINK), *self._piece(_AFTER_THINKING), *ids)
-        return (*ids, self.tokenizer.eos_token_id)
+        return (*ids, self._turn_end)
 
     def _closed_by(self, closer: str, budget: int, then: State) -> FreeText:
         closing = forced(self._piece(closer), then)
         return FreeText(budget, self.stop_ids, closing, closing, closer, then, self.text)
 
-    def _trie(self, choices: Sequence[str], slot_tokens: int) -> tuple[State, int]:
-        root, longest = Choice(), 0
-        listed = [self._piece(self._as_text(choice)) for choice in choices if SLOT not in choice]
-        for ids in listed:
-            root.add((*ids, self.tokenizer.eos_token_id), DONE)
-            longest = max(longest, len(ids) + 1)
-        slots = [choice.partition(SLOT) for choice in choices if SLOT in choice]
-        openings = [self._piece(before.rstrip(" ")) for before, _, _ in slots]
-        for ids, (_, _, after) in zip(openings, slots, strict=True):
-            slot = self._closed_by(after, slot_tokens, DONE) if after else FreeText(slot_tokens, self.stop_ids)
-            if not ids:  # anything may be written
-                return slot, slot_tokens + len(self._piece(after))
-            if any(other[: len(ids)] == ids and other != ids for other in listed + openings) or ids in listed:
-                ids += self._piece(" ")  # a space sets free text apart from listed actions that begin alike
-            root.add(ids, slot)
-            longest = max(longest, len(ids) + slot_tokens + len(self._piece(after)))
-        return root, longest
+    def _continuation(self, text: str) -> Tokens:
+        """Without the space that some tokenizers put before a text."""
+        lead, ids = self._piece("\n"), self._piece(f"\n{text}")
+        return ids[len(lead) :] if ids[: len(lead)] == lead else self._piece(text)
 
     def _fitted(self, passage: str, cap: int) -> tuple[Passage, ...]:
         return tuple(fitted(passage, cap, lambda text: self.tokens(self._as_text(text))))
@@ -119,9 +111,11 @@ class Chat:
         cap = prompt.max_tokens
         if prompt.passages:
             parts = [part for passage in prompt.passages for part in self._parts(passage, cap)]
-            quoting = Quoting(parts, cap, search_id=self._piece("\n")[-1], stop_id=self.tokenizer.eos_token_id)
+            quoting = Quoting(parts, cap, search_id=self._piece("\n")[-1], stop_id=self._turn_end)
             return quoting.after(), quoting.longest_reply
-        return self._trie(prompt.choices, cap) if prompt.choices else (FreeText(cap, self.stop_ids), cap)
+        if prompt.choices:
+            return choice_grammar([self._as_text(choice) for choice in prompt.choices], cap, self._spelling)
+        return FreeText(cap, self.stop_ids), cap
 
     def _build_grammar(self, prompt: Prompt, opened: bool) -> tuple[State, int]:
         (answer, longest), thinking = self._answer(prompt), prompt.thinking_tokens

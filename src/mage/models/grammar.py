@@ -12,6 +12,8 @@ _TAIL_TOKENS = 12  # enough to hold any closing text
 class End:
     text: str | None = None
     """The reply, where it is not simply what the tokens spell."""
+    run_on: str = ""
+    """What the tokens spell after the end of a whole action."""
 
 
 DONE, CUT_OFF = End(), End()
@@ -24,12 +26,21 @@ class Choice:
     children: dict[int, "State"] = field(default_factory=dict)
     allowed: Tokens = ()
 
-    def add(self, tokens: Sequence[int], then: "State") -> None:
-        first, *rest = tokens
-        child = self.children.setdefault(first, Choice() if rest else then)
-        self.allowed = tuple(self.children)
-        if rest and isinstance(child, Choice):
-            child.add(rest, then)
+    def add(self, tokens: Sequence[int], then: "State") -> "Choice":
+        """Returns the node at which the last token is chosen."""
+        node = self
+        for token in tokens[:-1]:  # a loop, since an action may have more tokens than the stack has room
+            child = node._child(token, Choice())
+            assert isinstance(child, Choice)
+            node = child
+        node._child(tokens[-1], then)
+        return node
+
+    def _child(self, token: int, default: "State") -> "State":
+        if token not in self.children:
+            self.children[token] = default
+            self.allowed += (token,)
+        return self.children[token]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +63,10 @@ class FreeText:
         if self.decode and self.closer in self.decode(tokens[-min(written, _TAIL_TOKENS) :]):
             return self.on_closer
         return self.on_budget if written >= self.budget else self
+
+    def is_cut_off(self, tokens: Sequence[int], written: int) -> bool:
+        """Once the budget is spent: whether that, and not the model, ended the text."""
+        return self.after(tokens, written) is self.on_budget
 
 
 State = Choice | FreeText | End

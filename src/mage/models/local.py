@@ -9,10 +9,21 @@ import numpy as np
 from mage.agent.parsing import THINK
 from mage.agent.policy import Prompt, Reply, Request
 from mage.config.model import ModelSettings
+from mage.errors import InputError
 from mage.models.chat import Chat
 from mage.models.grammar import End
 from mage.models.network import Network
 from mage.models.sampler import Branch, Sampler
+
+
+def _check_vocabulary(network: Network, chat: Chat) -> None:
+    rows = len(network.causal_lm.get_input_embeddings().weight)
+    for token in chat.encode(Prompt("Rules.", "Go.", 1)).ids:
+        if token >= rows:
+            raise InputError(
+                f"The chat template of {chat.tokenizer.name_or_path} writes the token {token}, and the model embeds "
+                f"only {rows}. Save the model with its own tokenizer, or after resize_token_embeddings."
+            )
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,7 @@ class LocalModel:
     def of(cls, network: Network, tokenizer: Any, settings: ModelSettings) -> "LocalModel":
         stops = getattr(getattr(network.causal_lm, "generation_config", None), "eos_token_id", None) or []
         chat = Chat(tokenizer, [stops] if isinstance(stops, int) else stops)
+        _check_vocabulary(network, chat)
         context = settings.context_limit(network.config)
         return cls(network, chat, Sampler(network, settings.kv_tokens, settings.pass_tokens), context)
 
@@ -55,7 +67,7 @@ class LocalModel:
             record = branch.record(self.temperature)
             assert isinstance(branch.state, End)
             if (text := branch.state.text) is None:
-                text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids)
+                text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids).removesuffix(branch.state.run_on)
             reply = Reply(text, branch.cut_off, len(record.prompt_ids), len(record.ids), record)
             for member in branch.members:
                 replies[member] = reply

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, load_peft_weights
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model, load_peft_weights
 from peft.tuners import lora
 from torch import Tensor
 from transformers.pytorch_utils import Conv1D
@@ -100,11 +100,11 @@ def load_adapter(model: Any, folder: str, settings: ModelSettings, trainable: bo
     """`vocabulary` is the size of the adapter's tokenizer, if that has added tokens to the model's."""
     if not any(Path(folder).glob("adapter_model.*")):  # or peft would look for it on the hub
         raise InputError(f"The adapter {folder} has no adapter_model.safetensors.")
+    if PeftConfig.from_pretrained(folder).is_prompt_learning:
+        raise InputError(f"The adapter {folder} is a learnt prompt, which MAGE cannot apply. Use a LoRA adapter.")
     _make_room_for_tokens(model, folder, vocabulary)
     with warnings.catch_warnings(action="ignore"):  # peft only warns of weights that match nothing
         adapted = PeftModel.from_pretrained(model, folder, is_trainable=trainable)
-        if adapted.active_peft_config.is_prompt_learning:
-            raise InputError(f"The adapter {folder} is a learnt prompt, which MAGE cannot apply. Use a LoRA adapter.")
         # Only this second way of loading reports what matched.
         renames = getattr(model, "_checkpoint_conversion_mapping", None)
         report = adapted.load_adapter(folder, adapted.active_adapter, is_trainable=trainable, key_mapping=renames)

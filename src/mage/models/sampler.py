@@ -35,7 +35,7 @@ class Branch(Context):
         state, tokens, written = self.state, [*self.tokens, token], self.written + 1
         assert not isinstance(state, End)
         following = state.children[token] if isinstance(state, Choice) else state.after(tokens, written)
-        spent = isinstance(state, FreeText) and written >= state.budget and following is state.on_budget
+        spent = isinstance(state, FreeText) and written >= state.budget and state.is_cut_off(tokens, written)
         return Branch(
             tokens,
             self.bookmark,
@@ -77,16 +77,19 @@ class Sampler:
         finished: list[Branch] = []
         waves = [sorted((root.past_forced_tokens() for root in roots), key=lambda root: root.tokens)]
         while waves:
-            live, began_empty = waves.pop(), not len(self._cache)
+            live, began_empty, has_advanced = waves.pop(), not len(self._cache), False
             try:
                 while live:
                     finished += [branch for branch in live if isinstance(branch.state, End)]
                     live = [branch for branch in live if not isinstance(branch.state, End)]
                     live = list(self._step(live, keys, temperature)) if live else []
+                    has_advanced = True
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
-                waves += self._make_room(live, split=began_empty, over_budget=isinstance(error, MemoryError))
+                # A last branch may only have been crowded out by those that have finished.
+                split = began_empty and (len(live) > 1 or not has_advanced)
+                waves += self._make_room(live, split, over_budget=isinstance(error, MemoryError))
                 for wave in waves:
                     for branch in wave:
                         branch.bookmark = None

@@ -2,19 +2,19 @@
 
 import logging
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from mage.agent.parsing import END_THINK, THINK, final_text, match_action, tag_action, tagged_action
+from mage.agent.parsing import END_THINK, THINK, final_text, tag_action, tagged_action
 from mage.agent.policy import Prompt, Reply, Request
 from mage.config.model import ServingSettings
-from mage.envs.protocol import SLOT
+from mage.envs.slots import fixed_parts
 from mage.models.budget import Budget
 from mage.models.endpoint import Endpoint, PromptTooLongError, RequestError
+from mage.models.prose import named_choice
 
 log = logging.getLogger(__name__)
 
@@ -80,23 +80,11 @@ def _estimate_tokens(text: str) -> int:
     return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
 
 
-def _pattern(choice: str) -> str:
-    before, slot, after = map(re.escape, unicodedata.normalize("NFKC", choice).partition(SLOT))
-    return f"{before}.+{'?' * bool(after)}{after}" if slot else before
-
-
-def named_choice(text: str, choices: Sequence[str]) -> str | None:
-    """The choice that prose names: one alone on the last or first line, or else the only one mentioned."""
-    lines = [line.strip(" \t*`#>") for line in text.strip().splitlines()]
-    for line in lines[-1:] + lines[:1]:
-        if (choice := match_action(line, choices)) in choices:
-            return choice
-    # The longest first, so that "take key" is not also read as "take". Nor is "4" found in "4.5" or "40".
-    options = "|".join(map(_pattern, sorted(choices, key=len, reverse=True)))
-    whole = rf"(?<![a-z0-9])(?<!\d[.,])(?:{options})(?![a-z0-9]|[.,]\d)"
-    found = re.findall(whole, unicodedata.normalize("NFKC", text), re.IGNORECASE)
-    named = {match_action(mention, choices) for mention in found}
-    return named.pop() if len(named) == 1 else None
+def _answer_cap(prompt: Prompt) -> int:
+    """Room for the longest choice. No token is shorter than a byte."""
+    parts = map(fixed_parts, prompt.choices)
+    needs = [len("".join(fixed).encode(errors="replace")) + prompt.max_tokens * (len(fixed) - 1) for fixed in parts]
+    return max([prompt.max_tokens, *needs])
 
 
 def _messages(prompt: Prompt) -> list[dict[str, str]]:
@@ -174,7 +162,7 @@ class ServedModel:
             {
                 "model": self._name,
                 "messages": _messages(prompt),
-                "max_tokens": prompt.max_tokens + prompt.thinking_tokens,
+                "max_tokens": _answer_cap(prompt) + prompt.thinking_tokens,
                 "temperature": self._temperature,
                 "seed": request.key % _SEEDS,
                 "chat_template_kwargs": {"enable_thinking": prompt.thinking_tokens > 0},

@@ -93,7 +93,7 @@ class _Draft:
             self.written += 1
             self.state = state.after(self.ids, self.written)
             if self.state is not state:
-                self.cut_off |= self.written >= state.budget and self.state is state.on_budget
+                self.cut_off |= self.written >= state.budget and state.is_cut_off(self.ids, self.written)
                 self.written = 0
                 return
 
