@@ -1,9 +1,9 @@
 """The meta-episode loop, its driver, and who plays what."""
 
 import json
-import signal
 import threading
 from collections import Counter
+from itertools import cycle, islice
 from random import Random
 
 import numpy as np
@@ -15,7 +15,7 @@ from mage.agent.policy import Kind, Reply
 from mage.agent.schedule import TrainingTasks, fingerprint, fixed_set
 from mage.agent.scripted import named_agent
 from mage.agent.transcripts import transcript_row
-from mage.envs.protocol import Ending, Step
+from mage.envs.protocol import Ending, Environment, Episode, Options, Step
 from mage.errors import InputError, RunError
 from mage.evaluation.suite import Suite
 
@@ -41,6 +41,44 @@ def test_an_invalid_action_costs_a_turn_until_the_forfeit():
     [episode] = transcript_row(meta, corridor)["episodes"]
     assert (episode["ending"], episode["reward"]) == ("out_of_turns", -3)
     assert [(turn["text"], turn["valid"]) for turn in episode["turns"]] == [("fly", False)] * 6
+
+
+class Duel(Episode):
+    """Never ends. The opponent moves `run` times for each move of the agent's."""
+
+    def __init__(self, seat, run):
+        self.movers = islice(cycle([False] + [True] * run), seat, None)
+        self.opening = self.step("")
+
+    def step(self, action):
+        return Step("Move.", ("go",), valid=action == "go", for_opponent=next(self.movers))
+
+
+class Duels(Environment):
+    rules, seats, hosts_players, max_turns, forfeit = "Play.", 2, True, 3, -1.0
+
+    class Options(Options):
+        run: int = 1
+
+    def start(self, task, seed):
+        return Duel(task.seat, self.options.run)
+
+
+class Rival:
+    def act(self, observation, actions, rng):
+        return "go"
+
+
+@pytest.mark.parametrize(("run", "reward"), [(1, -1), (4, -1), (1000, 0)])
+def test_either_seat_forfeits_unless_it_is_the_opponent_who_stalls(command, tmp_path, run, reward):
+    population = {"opponents": {"rival": {"player": f"{__name__}:Rival"}}}
+    recipe = tmp_path / "duel.yaml"
+    recipe.write_text(json.dumps({"env": {"name": f"{__name__}:Duels", "run": run}, "population": population}))
+    scores = json.loads(command("eval", recipe, "eval.samples=4", "--agent", "always:junk", "--json").out)
+    assert [rows[0]["mean_reward"] for rows in scores["by_seat"].values()] == [reward] * 2
+    for seat in ("first", "second"):
+        lines = command("play", recipe, f"eval.seat={seat}", "--json", stdin="junk\n" * 9).out.splitlines()
+        assert (json.loads(lines[-1])["done"], json.loads(lines[-1])["reward"]) == (True, reward)
 
 
 def test_play_can_stop_at_a_win():
@@ -71,22 +109,7 @@ def test_a_hanging_environment_times_out_and_is_named(workers):
     played = play(arena, Puppet(), episodes=1, count=4)
     released.set()
     assert [meta.failure for meta in played] == [None, Ending.ENVIRONMENT_ERROR, None, None]
-    assert played[1].failure_message == "corridor, task 1: no answer within env.timeout, 0.5 s"
-    assert (signal.getsignal(signal.SIGALRM), signal.getitimer(signal.ITIMER_REAL)) == (signal.SIG_DFL, (0, 0))
-
-
-def test_a_late_step_is_counted_once():
-    released, corridor = threading.Event(), Corridor(length=3, workers=1)
-
-    def first_waits_for_second(task):
-        if task.seed == 0:
-            released.wait(30)
-        released.set()
-
-    corridor.on_step = first_waits_for_second
-    late, prompt = play(arena_for(corridor, {"env.timeout": 0.3}), Puppet(), count=2)
-    assert (late.failure, late.episodes, prompt.failure) == (Ending.ENVIRONMENT_ERROR, [], None)
-    assert (len(prompt.episodes), corridor.closed) == (3, 4)
+    assert played[1].failure_message.startswith("corridor, task 1: no answer within env.timeout, 0.5 s, from step()")
 
 
 def test_threads_keep_to_the_number_of_workers():

@@ -4,20 +4,23 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from mage.agent.briefing import Briefing
 from mage.agent.conversation import Call, ContextOverflowError, Conversation, ModelError
-from mage.agent.driver import Process, StepTimeout, T, drive
+from mage.agent.driver import Process, T, drive
 from mage.agent.policy import Policy
 from mage.agent.rollout import Assignment, MetaEpisode, PlayedEpisode
 from mage.config.recipe import Recipe
+from mage.envs.failures import UserCodeError, describe_error
 from mage.envs.protocol import Ending, Environment, Episode, Step, Task
-from mage.envs.registry import describe_error
+from mage.envs.supervised import SupervisedEnvironment, closing_episode, supervise
+from mage.envs.supervisor import FEW_TIMEOUTS
 from mage.errors import InputError, RunError
 from mage.keys import derive
 
 _REFLECTING, _OPPONENT = -1, -2  # in a key, where an action has its turn
+_LONGEST_FAIR_RUN = 20  # of an opponent's turns, however low `max_turns` is
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ def _checked(step: Step) -> Step:
     return step
 
 
+def opponent_stalls(environment: Environment, turns_in_a_row: int) -> bool:
+    """Only an unbroken run of turns counts, or an opponent's limit could end the game before the agent forfeits."""
+    return turns_in_a_row >= max(environment.max_turns, _LONGEST_FAIR_RUN)
+
+
 @dataclass(frozen=True)
 class Arena:
     """An environment, the agent's briefing, and the opponents that are players, by name."""
@@ -43,16 +51,26 @@ class Arena:
     recipe: Recipe
     players: Mapping[str, Player] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        env = self.recipe.env
+        object.__setattr__(self, "environment", supervise(self.environment, env.name, env.timeout))
+
+    @property
+    def _supervised(self) -> SupervisedEnvironment:
+        return cast(SupervisedEnvironment, self.environment)
+
     def with_players(self, policy_for: Callable[[Player], Policy]) -> "Arena":
         players = {name: Player(policy_for(player), player.briefing) for name, player in self.players.items()}
         return replace(self, players=players)
 
     def play(self, assignments: Sequence[Assignment], policy: Policy) -> list[MetaEpisode]:
-        return self.drive([self._meta_episode(assignment) for assignment in assignments], policy)
+        bearable = max(FEW_TIMEOUTS, self.recipe.training.max_failure_rate * len(assignments))
+        most_timeouts = self._supervised.supervisor.timeouts + bearable
+        return self.drive([self._meta_episode(assignment, most_timeouts) for assignment in assignments], policy)
 
     def drive(self, processes: Sequence[Process[T]], policy: Policy) -> list[T]:
         policies = {None: policy} | {name: player.policy for name, player in self.players.items()}
-        return drive(processes, policies, self.recipe.env.timeout, self.environment.workers)
+        return drive(processes, policies, self._supervised.free_workers if self.environment.workers else None)
 
     def without_failures(self, played: Sequence[MetaEpisode]) -> list[MetaEpisode]:
         failed = [meta for meta in played if meta.failure]
@@ -66,7 +84,7 @@ class Arena:
                 f"training.max_failure_rate allows. The first: {example}"
             )
 
-    def _meta_episode(self, assignment: Assignment) -> Process[MetaEpisode]:
+    def _meta_episode(self, assignment: Assignment, most_timeouts: float) -> Process[MetaEpisode]:
         meta = MetaEpisode(assignment)
         try:
             yield from self._episodes(meta)
@@ -74,15 +92,26 @@ class Arena:
             overflow = isinstance(error, ContextOverflowError)
             meta.failure = Ending.CONTEXT_OVERFLOW if overflow else Ending.ENVIRONMENT_ERROR
             meta.failure_message = str(error)
-        except (InputError, RunError):
-            raise
-        except (Exception, StepTimeout) as error:
-            env = self.recipe.env
-            late = isinstance(error, StepTimeout)
-            cause = f"no answer within env.timeout, {env.timeout:g} s" if late else describe_error(error)
+        except Exception as error:
+            if isinstance(error, InputError | RunError) and not isinstance(error, UserCodeError):
+                raise
             meta.failure = Ending.ENVIRONMENT_ERROR
-            meta.failure_message = f"{env.name}, task {meta.task.item or meta.task.seed}: {cause}"
+            task = meta.task.item or meta.task.seed
+            meta.failure_message = f"{self.recipe.env.name}, task {task}: {describe_error(error)}"
+        if meta.failure:
+            self._check_alive(most_timeouts)
         return meta
+
+    def _check_alive(self, most_timeouts: float) -> None:
+        """Stop at once, since every further sample might wait out `env.timeout`."""
+        supervisor = self._supervised.supervisor
+        if supervisor.dead:
+            raise RunError(f"{supervisor.subject} has stopped answering: {supervisor.dead}")
+        if supervisor.timeouts > most_timeouts:
+            raise RunError(
+                f"{supervisor.subject} has timed out more often than training.max_failure_rate allows. "
+                f"The last: {supervisor.last_timeout}"
+            )
 
     def _episodes(self, meta: MetaEpisode) -> Process[None]:
         assignment, protocol = meta.assignment, self.recipe.protocol
@@ -116,8 +145,7 @@ class Arena:
     ) -> Process[PlayedEpisode]:
         """Play one episode and, if asked, move it into memory."""
         slow = self.environment.workers > 0
-        episode: Episode = (yield start) if slow else start()
-        try:
+        with closing_episode((yield start) if slow else start()) as episode:
             played = yield from self._turns(episode, agent, key, rival)
             won = self.recipe.protocol.stop_at_win and played.ending is Ending.WIN
             if rival and (seen := episode.opponent_ending()):
@@ -127,8 +155,6 @@ class Arena:
                 rival.restart(rival.memory)
             if reflect and not won:
                 played.reflections = yield from agent.end_episode(played.transcript, derive(key, _REFLECTING), episode)
-        finally:
-            episode.close()
         return played
 
     def _turns(
@@ -138,16 +164,19 @@ class Arena:
         step = _checked(episode.opening)
         reward = step.reward
         calls: list[Call] = []
+        rival_run = 0
         while step.ending is None:
             mover = rival if rival and step.for_opponent else agent
-            if len(mover.turns) >= environment.max_turns:
-                if mover is agent:
+            spent = len(agent.turns) >= environment.max_turns
+            if spent if mover is agent else opponent_stalls(environment, rival_run):
+                if spent:
                     reward += environment.forfeit
                     for last in calls[-1:]:
                         last.reward += environment.forfeit
                 break
             if calls and mover is agent:
                 agent.earned(calls[-1].reward)
+            rival_run = 0 if mover is agent else rival_run + 1
             turn_key = derive(key if mover is agent else derive(key, _OPPONENT), len(mover.turns))
             call = yield from mover.act(step.observation, step.actions, turn_key, episode)
             step = _checked(

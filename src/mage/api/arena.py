@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
 from mage.agent.arena import Arena, Player
 from mage.agent.scripted import class_player
@@ -10,21 +11,21 @@ from mage.config.loading import amend
 from mage.config.model import ModelSettings
 from mage.config.recipe import OpponentSettings, Recipe
 from mage.envs.protocol import Environment
-from mage.envs.registry import describe_error, import_class, make_environment
+from mage.envs.registry import import_class, load, make_environment
+from mage.envs.supervised import supervise
+from mage.envs.supervisor import Supervisor
 from mage.errors import InputError
 from mage.models.budget import Budget
 from mage.population.mix import roster
 
 
-def _class_instance(name: str, defined: OpponentSettings) -> object:
-    kind = import_class(str(defined.player))
-    try:
-        instance = kind(**(defined.model_extra or {}))
-    except Exception as error:
-        raise InputError(f"population.opponents.{name}: {describe_error(error)}") from None
+def _class_instance(name: str, defined: OpponentSettings, supervisor: Supervisor) -> object:
+    """An instance whose `act` is supervised as the environment is."""
+    kind, params = import_class(str(defined.player), supervisor.timeout), defined.model_extra or {}
+    instance = load(f"population.opponents.{name}", "the constructor", supervisor.timeout, lambda: kind(**params))
     if not callable(getattr(instance, "act", None)):
         raise InputError(f"{defined.player} needs a method act(observation, actions, rng).")
-    return instance
+    return SimpleNamespace(act=lambda *view: supervisor.call(f"act() of the opponent {name}", instance.act, view))
 
 
 def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget) -> Player:
@@ -36,7 +37,8 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
     plain = {"memory.playbook": False, "memory.playbook_from": None, "memory.retrieval": False}
     if defined.player:
         briefing = make_briefing(amend(recipe, plain | {"memory.mode": "none"}).agent, rules)
-        return Player(class_player(_class_instance(name, defined), briefing), briefing)
+        supervisor = supervise(environment, recipe.env.name, recipe.env.timeout).supervisor
+        return Player(class_player(_class_instance(name, defined, supervisor), briefing), briefing)
     settings = amend(recipe, plain | {"memory.mode": "history", "prompts.brief": False, "prompts.folder": None}).agent
     model = ModelSettings(name=str(defined.model), base_url=defined.base_url, device=recipe.model.device)
     policy = make_policy(model, recipe.serving, temperature, budget=budget)

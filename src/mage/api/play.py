@@ -1,14 +1,14 @@
 """A person at the table: as the agent, or as the opponent of a trained one."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from random import Random, SystemRandom
 from typing import Any, Protocol
 
-from mage.agent.arena import Arena
+from mage.agent.arena import Arena, opponent_stalls
 from mage.agent.conversation import Conversation, ModelError
 from mage.agent.driver import drive
 from mage.agent.parsing import match_action
@@ -20,8 +20,9 @@ from mage.api.evaluate import recipe_of
 from mage.api.policies import make_briefing, stored_agent
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
+from mage.envs.failures import describe_error
 from mage.envs.protocol import SLOT, Ending, Episode, Opponent, Step, Task
-from mage.envs.registry import describe_error
+from mage.envs.supervised import closing_episode
 from mage.errors import InputError, RunError
 from mage.keys import derive
 from mage.population.mix import opponent_at, resolve_mix
@@ -71,11 +72,12 @@ def _session(recipe: Recipe, with_players: bool = True) -> Iterator[Arena]:
 
 
 def _past_rival(arena: Arena, episode: Episode, step: Step, rival: Conversation | None, key: int) -> Step:
-    """Let an opponent that is not scripted move, until the turn comes back."""
+    """Let an opponent that is not scripted move, until the turn comes back or it has stalled."""
     reward, valid = step.reward, step.valid
+    earlier = len(rival.turns) if rival else 0
     while rival and step.for_opponent and not step.ending:
-        if len(rival.turns) >= arena.environment.max_turns:
-            return Step("", (), reward, Ending.OUT_OF_TURNS, valid)
+        if opponent_stalls(arena.environment, len(rival.turns) - earlier):
+            return Step("", (), reward, valid=valid, for_opponent=True)
         move = rival.act(step.observation, step.actions, derive(key, len(rival.turns)), episode)
         step = episode.step(arena.drive([move], arena.players[str(rival.player)].policy)[0].text)
         reward += step.reward
@@ -88,13 +90,14 @@ def play_as_agent(recipe: Recipe, number: int, person: Person) -> None:
         environment, task = arena.environment, _numbered_task(arena, number)
         rival = arena.rival(task)
         person.hear("Rules", environment.rules)
-        with closing(environment.start(task, task.seed)) as episode:
+        with closing_episode(environment.start(task, task.seed)) as episode:
             step = episode.opening
             for turn in count():
                 step = _past_rival(arena, episode, step, rival, task.seed)
-                if not step.ending and turn == environment.max_turns:
-                    reward = step.reward + environment.forfeit
-                    step = replace(step, actions=(), reward=reward, ending=Ending.OUT_OF_TURNS)
+                spent, stalled = turn == environment.max_turns, rival and step.for_opponent
+                if not step.ending and (spent or stalled):
+                    reward = step.reward + (environment.forfeit if spent else 0)
+                    step = Step(step.observation, (), reward, Ending.OUT_OF_TURNS, step.valid)
                 person.see(step)
                 if step.ending:
                     return

@@ -140,6 +140,11 @@ class AdapterOptions(Options):
     win_reward: float | None = None
     """The least total that wins a one-player game; null takes the game's reward threshold, or else 1."""
 
+    @property
+    def imports_users_module(self) -> bool:
+        """As Gymnasium does for `module:Name-v0`."""
+        return ":" in self.game and not self.game.lower().startswith("gem:")
+
 
 class Adapter(Environment):
     """Opens one game at start-up, to learn its shape and to fail early on a bad name or `kwargs`."""

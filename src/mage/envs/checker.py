@@ -1,7 +1,7 @@
 """Test an environment against the protocol by playing it. Each finding says how to fix it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from functools import partial
 from itertools import combinations, pairwise, product
@@ -9,7 +9,9 @@ from random import Random
 from typing import get_args
 
 from mage.envs.protocol import Ending, Environment, Opponent, Split, Step, Task
-from mage.envs.trials import Caller, Fault, Finding, Playthrough, Trial, require_strings, require_type
+from mage.envs.supervised import SupervisedEnvironment, supervise
+from mage.envs.trials import Fault, Finding, Playthrough, Trial, attempt, require_strings, require_type
+from mage.errors import RunError
 from mage.keys import derive
 
 __all__ = ["Finding", "check_environment"]
@@ -22,11 +24,15 @@ SLOW_TRIALS, MAX_SLOW_TRIALS, MAX_SLOW_TURNS = 2, 4, 5
 
 def check_environment(env: Environment, timeout: float = 120) -> list[Finding]:
     """The first fault of each kind, or an empty list. `timeout` is in seconds, for one call."""
-    checker = _Checker(env, timeout)
+    supervised = supervise(env, type(env).__name__, timeout)
+    checker = _Checker(supervised)
     try:
         checker.run()
     except Fault as fault:
         checker.findings.setdefault(fault.finding.check, fault.finding)
+    if checker.findings and supervised.inner is not env:
+        with suppress(RunError):  # its owner closes it next, and a failure there would hide the findings
+            supervised.close()
     return list(checker.findings.values())
 
 
@@ -48,10 +54,18 @@ def _total(steps: Sequence[Step]) -> float:
     return sum(step.reward for step in steps)
 
 
+def _one_for_each_table(trials: Sequence[Trial]) -> list[Trial]:
+    """The first trial in each seat, against a script and against a player."""
+    firsts: dict[tuple[int, bool], Trial] = {}
+    for trial in trials:
+        opponent = trial.task.opponent
+        firsts.setdefault((trial.task.seat, opponent is None or opponent.scripted), trial)
+    return list(firsts.values())
+
+
 class _Checker:
-    def __init__(self, env: Environment, timeout: float) -> None:
+    def __init__(self, env: SupervisedEnvironment) -> None:
         self.env = env
-        self.call = Caller(env, timeout)
         self.findings: dict[str, Finding] = {}
         self.items: dict[Split, Sequence[str]] = {}
         self.played: dict[Trial, list[Step]] = {}
@@ -75,6 +89,9 @@ class _Checker:
         for trial in trials:
             with self.recording(trial):
                 self.check_alone(trial)
+        for trial, steps in list(self.played.items())[:1]:
+            with self.recording(trial):
+                self.check_hooks(trial.task, steps[0].observation)
         if self.env.workers != 1:
             for first, second in pairwise(self.played):
                 with self.recording(first):
@@ -86,8 +103,9 @@ class _Checker:
             with self.recording(trial):
                 self.play(trial)
         if not self.env.workers:
-            with self.recording(trials[0]):
-                self.check_stalling(trials[0])
+            for trial in _one_for_each_table(trials):
+                with self.recording(trial):
+                    self.check_stalling(trial)
         for trial in list(self.played)[: 1 if self.env.workers else TRIALS] if self.repeatable else ():
             with self.recording(trial):
                 self.compare(trial, self.play(trial), "after other episodes")
@@ -97,7 +115,7 @@ class _Checker:
         return self.env.deterministic and "determinism" not in self.findings
 
     def play(self, trial: Trial) -> list[Step]:
-        with Playthrough(self.call, trial) as playthrough:
+        with Playthrough(self.env, trial) as playthrough:
             return playthrough.finish()
 
     def check_declarations(self) -> None:
@@ -117,7 +135,7 @@ class _Checker:
             raise Fault("opponents", f"Two opponents are named {twice!r}.", "Give each its own name.")
 
     def check_splits(self) -> None:
-        found = {split: self.call(f"items({split!r})", partial(self.env.items, split)) for split in (*SPLITS, None)}
+        found = {split: attempt(f"items({split!r})", partial(self.env.items, split)) for split in (*SPLITS, None)}
         if all(items is None for items in found.values()):
             return
         for split, items in found.items():
@@ -129,7 +147,7 @@ class _Checker:
             if not items:
                 fix = "Give every split at least one item, and return all of them for None."
                 raise Fault("splits", f"items({split!r}) is {items!r}.", fix)
-            if list(self.call(f"items({split!r})", partial(self.env.items, split))) != list(items):
+            if list(attempt(f"items({split!r})", partial(self.env.items, split))) != list(items):
                 fix = "Split by a fixed rule, such as a hash of the name, and keep the order fixed."
                 raise Fault("splits", f"items({split!r}) changed between two calls.", fix)
         for one, other in combinations(SPLITS, 2):
@@ -146,10 +164,10 @@ class _Checker:
         evolved = []
         with self.recording():
             parent = env.opponents[0]
-            params = self.call("mutate()", lambda: env.mutate(parent, Random(0)))
+            params = attempt("mutate()", lambda: env.mutate(parent, Random(0)))
             require_type("The result of mutate()", params, Mapping, "Return the new parameters as a dict.")
             evolved.append(replace(parent, name=f"mutant of {parent.name}", params=params))
-            newcomer = self.call("invent()", lambda: env.invent(Random(0)))
+            newcomer = attempt("invent()", lambda: env.invent(Random(0)))
             require_type("The result of invent()", newcomer, Opponent | None, "Return a mage.Opponent.")
             evolved += [newcomer] if newcomer else []
         return [env.opponents[0], *hosted, *evolved, *env.opponents[1:]]
@@ -159,7 +177,7 @@ class _Checker:
         tables = list(product(self.opponents(), range(env.seats)))
         fewest, most = (SLOW_TRIALS, MAX_SLOW_TRIALS) if env.workers else (TRIALS, MAX_TRIALS)
         # An environment that states no limit must be seen to end by itself.
-        cap = env.max_turns if not _sets_max_turns(env) else MAX_SLOW_TURNS if env.workers else MAX_TURNS
+        cap = env.max_turns if not _sets_max_turns(env.inner) else MAX_SLOW_TURNS if env.workers else MAX_TURNS
         trials = []
         for index in range(min(most, max(fewest, len(tables)))):
             (opponent, seat), split = tables[index % len(tables)], SPLITS[index % len(SPLITS)]
@@ -178,17 +196,24 @@ class _Checker:
                 "Draw only from the episode's own random.Random(seed), and keep nothing between episodes. "
                 "If chance is out of your hands, set `deterministic = False`.",
             )
-        if steps[-1].ending is None and not _sets_max_turns(self.env):
+        if steps[-1].ending is None and not _sets_max_turns(self.env.inner):
             raise Fault(
                 "termination",
                 f"Random play had not ended after {trial.turns} turns.",
                 "Return a Step with an `ending`, or set `max_turns` (and `forfeit`) on the environment.",
             )
 
+    def check_hooks(self, task: Task, observation: str) -> None:
+        env = self.env
+        category = attempt("category()", lambda: env.category(task))
+        require_type("The result of category()", category, str, "Return a heading for the task's scores.")
+        situation = attempt("situation()", lambda: env.situation(observation))
+        require_type("The result of situation()", situation, str | None, "Return a row's name, or None.")
+
     def check_together(self, first: Trial, second: Trial) -> None:
         """Training keeps many episodes open, and steps them in turn."""
-        with Playthrough(self.call, first) as one, Playthrough(self.call, second) as other:
-            if one.episode is other.episode:
+        with Playthrough(self.env, first) as one, Playthrough(self.env, second) as other:
+            if one.episode.inner is other.episode.inner:
                 problem = "start() returned the same episode twice."
                 raise Fault("shared state", problem, "Build a new episode for every call.")
             while playing := [each for each in (one, other) if not each.over]:

@@ -4,20 +4,27 @@ import importlib
 import importlib.util
 import pkgutil
 import sys
-import traceback
+from functools import partial
 from hashlib import sha256
 from importlib.metadata import entry_points
+from math import inf
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from mage.config.agent import Language
 from mage.config.base import validate
 from mage.config.recipe import EnvSettings
+from mage.envs.deadlines import Function
+from mage.envs.failures import UserCodeError
+from mage.envs.failures import describe_error as describe_error
 from mage.envs.protocol import Environment
-from mage.errors import InputError, suggest
+from mage.envs.supervised import is_shipped, supervise
+from mage.envs.supervisor import Supervisor
+from mage.errors import InputError, RunError, suggest
 
 ENTRY_POINTS = "mage.environments"
+_DEFAULT_TIMEOUT = EnvSettings.model_fields["timeout"].default
 _HERE = Path(__file__).parent
 
 
@@ -45,15 +52,17 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def describe_error(error: BaseException) -> str:
-    """An exception from a user's code on one line, with the place that raised it."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename[0] != "<"]
-    located = frames and not isinstance(error, SyntaxError)
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if located else ""
-    return f"{type(error).__name__}: {error}{place}"
+def load(failure: str, name: str, timeout: float, function: Function, *arguments: Any) -> Any:
+    """Run a user's import or constructor. If it fails, the input is bad, and the message begins with `failure`."""
+    try:
+        return Supervisor(failure, timeout).call(name, function, arguments)
+    except UserCodeError as error:
+        raise InputError(f"{failure}: {error.cause}") from None
+    except RunError as error:
+        raise InputError(f"{failure}: {describe_error(error)}") from None
 
 
-def import_class(reference: str) -> Any:
+def import_class(reference: str, timeout: float = _DEFAULT_TIMEOUT) -> Any:
     """Load `file.py:Class` or `package.module:Class`. This runs the user's code."""
     source, _, name = reference.rpartition(":")
     if not source:
@@ -63,44 +72,39 @@ def import_class(reference: str) -> Any:
         raise InputError(f"There is no file {path}.")
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    try:
-        module = _import_file(path) if source.endswith(".py") else importlib.import_module(source)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot import {source}: {describe_error(error)}") from None
+    importer = partial(_import_file, path) if source.endswith(".py") else partial(importlib.import_module, source)
+    module = load(f"Cannot import {source}", "the import", timeout, importer)
     if not hasattr(module, name):
         classes = [key for key, value in vars(module).items() if isinstance(value, type)]
         raise InputError(f"{source} has no class {name!r}. {suggest(name, classes)}")
     return getattr(module, name)
 
 
-def _resolve(name: str) -> tuple[Any, dict[str, str]]:
+def _resolve(name: str, timeout: float) -> tuple[Any, dict[str, str]]:
     """The class, and for a name such as `openspiel:GAME`, the option `game`."""
     family, colon, game = name.partition(":")
     if family.lower() in built_in():
         module = importlib.import_module(f"mage.envs.{family.lower()}")
         return module.ENVIRONMENT, {"game": game} if colon else {}
     if colon or name.endswith(".py"):
-        return import_class(name), {}
+        return import_class(name, timeout), {}
     if name in installed():
-        return import_class(entry_points(group=ENTRY_POINTS)[name].value), {}
+        return import_class(entry_points(group=ENTRY_POINTS)[name].value, timeout), {}
     raise InputError(f"Unknown environment {name!r}. {suggest(name, built_in() + installed())}")
 
 
 def make_environment(settings: EnvSettings, language: Language = "en") -> Environment:
-    kind, implied = _resolve(settings.name)
+    """The environment under supervision: every call into it is timed, and fails with a `UserCodeError`."""
+    kind, implied = _resolve(settings.name, settings.timeout)
     if not (isinstance(kind, type) and issubclass(kind, Environment)):
         raise InputError(f"{settings.name} must be a subclass of mage.Environment.")
     if language not in kind.languages:
         raise InputError(f"{settings.name} has no language {language!r}. {suggest(language, kind.languages)}")
-    options = validate(kind.Options, {**implied, **(settings.model_extra or {})}, "env.")
-    try:
-        environment = kind(options, language)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot create {settings.name}: {describe_error(error)}") from None
+    given, failure = {**implied, **(settings.model_extra or {})}, f"Cannot create {settings.name}"
+    options = load(failure, "`Options`", settings.timeout, validate, kind.Options, given, "env.")
+    is_users = not is_shipped(kind) or getattr(options, "imports_users_module", False)
+    built = load(failure, "the constructor", settings.timeout if is_users else inf, kind, options, language)
+    environment = supervise(built, settings.name, settings.timeout)
     if not isinstance(getattr(environment, "rules", None), str):
         raise InputError(f"{settings.name} needs `rules`: a string that tells the agent what to do.")
-    return environment
+    return cast(Environment, environment)

@@ -3,17 +3,15 @@
 import math
 import re
 import reprlib
-import signal
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from numbers import Real
 from random import Random
 from typing import Any, Literal
 
-from mage.envs.protocol import SLOT, Ending, Environment, Episode, Step, Task
-from mage.envs.registry import describe_error
+from mage.envs.failures import LateError, describe_error
+from mage.envs.protocol import SLOT, Ending, Episode, Step, Task
+from mage.envs.supervised import SupervisedEnvironment
 from mage.errors import InputError
 
 JUNK = ("", "no such action", "🙂 不是\n[{(%s", "x" * 5000)
@@ -37,59 +35,18 @@ class Fault(Exception):
         self.finding = Finding(check, problem, fix)
 
 
-class _Late(BaseException):
-    """Not an `Exception`, so that an environment's own handlers let it through."""
-
-
-def _ring(*_: object) -> None:
-    raise _Late
-
-
-def _in_line(call: Callable[[], Any], seconds: float) -> Any:
-    previous = signal.signal(signal.SIGALRM, _ring)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
+def attempt(what: str, call: Callable[[], Any], on_error: tuple[str, str] = _CRASH) -> Any:
+    """Call a supervised environment, and turn a hang or an exception into a fault."""
     try:
         return call()
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
-
-
-def _in_thread(call: Callable[[], Any], seconds: float) -> Any:
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()  # a pool would wait for a hung call at exit
-    if not wait([outcome], seconds).done:
-        raise _Late
-    return outcome.result()
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """Calls an environment's code, and turns a hang or an exception into a fault."""
-
-    env: Environment
-    timeout: float
-
-    def __call__(self, what: str, call: Callable[[], Any], on_error: tuple[str, str] = _CRASH) -> Any:
-        # With no workers, an environment may hold things that belong to this thread.
-        alarm = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
-        try:
-            return (_in_line if alarm and not self.env.workers else _in_thread)(call, self.timeout)
-        except _Late:
-            fix = "Look for an endless loop or a wait with no time-out. If it is only slow, raise env.timeout."
-            raise Fault("timeout", f"{what} did not return in {self.timeout:g} s.", fix) from None
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            check, fix = on_error
-            raise Fault(check, f"{what} raised {describe_error(error)}", fix) from None
+    except LateError as error:
+        fix = "Look for an endless loop or a wait with no time-out. If it is only slow, raise env.timeout."
+        raise Fault("timeout", f"There was {error.cause}.", fix) from None
+    except InputError:
+        raise
+    except Exception as error:
+        check, fix = on_error
+        raise Fault(check, f"{what} raised {describe_error(error)}", fix) from None
 
 
 def require_type(what: str, value: Any, kind: Any, fix: str) -> None:
@@ -151,21 +108,24 @@ class Trial:
 class Playthrough:
     """A context manager that starts a trial's episode, and closes it however it ends."""
 
-    def __init__(self, call: Caller, trial: Trial) -> None:
-        self._call, self.trial = call, trial
+    def __init__(self, env: SupervisedEnvironment, trial: Trial) -> None:
+        self._env, self.trial = env, trial
         self._rng = Random(trial.seed)
         self._turns = self._opponent_turns = 0
         self.steps: list[Step] = []
 
     def __enter__(self) -> "Playthrough":
         trial = self.trial
-        self.episode: Episode = self._call("start()", lambda: self._call.env.start(trial.task, trial.seed))
-        require_type("The result of start()", self.episode, Episode, "Return a new mage.Episode.")
+        self.episode = episode = attempt(
+            "start()", lambda: self._env.begin(self._env.inner.start, trial.task, trial.seed)
+        )
         try:
-            if not hasattr(self.episode, "opening"):
+            require_type("The result of start()", episode.inner, Episode, "Return a new mage.Episode.")
+            opening = attempt("`opening`", lambda: episode.call("`opening`", getattr, (episode.inner, "opening", None)))
+            if opening is None:
                 fix = "Set self.opening = mage.Step(observation, actions) in its __init__."
-                raise Fault("types", f"{type(self.episode).__name__} has no `opening`.", fix)
-            self._record("`opening`", self.episode.opening)
+                raise Fault("types", f"{type(episode.inner).__name__} has no `opening`.", fix)
+            self._record("`opening`", opening)
         except Fault as fault:
             self.__exit__(Fault, fault)
             raise
@@ -173,7 +133,7 @@ class Playthrough:
 
     def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
         try:
-            self._call("close()", self.episode.close)
+            attempt("close()", self.episode.close)
         except Fault:
             if error is None:  # otherwise the earlier fault is the cause
                 raise
@@ -202,7 +162,7 @@ class Playthrough:
             return rng.choice(JUNK), False
         if not last.for_opponent and (style in ("demonstrate", "expert") or not last.actions):
             name = "expert()" if style == "expert" else "demonstrate()"
-            action = self._call(name, episode.expert if style == "expert" else lambda: episode.demonstrate((), rng))
+            action = attempt(name, episode.expert if style == "expert" else lambda: episode.demonstrate((), rng))
             require_type(f"The result of {name}", action, str | None, "Return an action's text, or None.")
             if action is not None:
                 return action, bool(last.actions) and not _fits_slot(action, last.actions)
@@ -214,7 +174,7 @@ class Playthrough:
         last = self.steps[-1]
         action, vouched = self._choose(last)
         what = f"step({reprlib.repr(action)})"
-        result = self._call(what, lambda: self.episode.step(action), _CRASH if vouched else _UNPARSED)
+        result = attempt(what, lambda: self.episode.step(action), _CRASH if vouched else _UNPARSED)
         step = self._record(f"the result of {what}", result)
         self._turns += not last.for_opponent
         if vouched and not step.valid:
@@ -230,18 +190,18 @@ class Playthrough:
     def finish(self) -> list[Step]:
         while not self.over:
             self.advance()
-        if self.steps[-1].ending is not None or self._turns == self._call.env.max_turns:
+        if self.steps[-1].ending is not None or self._turns == self._env.max_turns:
             self._check_closing_hooks()
         return self.steps
 
     def _check_closing_hooks(self) -> None:
         episode, opponent = self.episode, self.trial.task.opponent
-        reflection = self._call("reflect()", episode.reflect)
+        reflection = attempt("reflect()", episode.reflect)
         require_type("The result of reflect()", reflection, str | None, "Return a sentence, or None.")
-        statistics = self._call("statistics()", episode.statistics)
+        statistics = attempt("statistics()", episode.statistics)
         require_type("The result of statistics()", statistics, Mapping, "Return a dict of numbers.")
         for name, value in statistics.items():
             _require_finite(f"The statistic {name!r}", value)
         hosted = opponent is not None and not opponent.scripted
-        if hosted and (ending := self._call("opponent_ending()", episode.opponent_ending)) is not None:
+        if hosted and (ending := attempt("opponent_ending()", episode.opponent_ending)) is not None:
             _inspect("the result of opponent_ending()", ending)

@@ -111,6 +111,8 @@ class SpielEpisode(Episode):
 class SpielGame(Environment):
     Options: ClassVar[type[Settings]] = SpielOptions
     game_name: ClassVar[str | None] = None
+    always_answers = True
+    """Its episodes run no user's code, so the millions of calls in a run are spared a time limit."""
     seats = 2
     hosts_players = True
 

@@ -1,0 +1,150 @@
+"""Two ways to stop waiting for a call: interrupt it in the main thread, or leave it behind in a thread of its own."""
+
+import atexit
+import os
+import signal
+import sys
+import threading
+import traceback
+import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from itertools import takewhile
+from math import inf
+from queue import SimpleQueue
+from time import monotonic, sleep
+from types import FrameType
+from typing import Any
+
+from mage.envs.failures import locate
+
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+
+_TICK_SECONDS = 0.05
+_IDLE_TICKS = 40
+_REPEAT_SECONDS = 1.0
+
+
+class Overdue(BaseException):
+    """Not an `Exception`, so that a hanging environment's own handlers let it through."""
+
+    def __init__(self, frame: FrameType | None) -> None:
+        stack = traceback.walk_stack(frame) if frame else iter(())
+        inside = takewhile(lambda line: line[0].f_code not in (Alarm.run.__code__, _serve.__code__), stack)
+        self.place = locate(list(inside)[::-1])
+
+
+class Alarm:
+    """Interrupts the main thread. A call only notes its deadline, and a watching thread does the rest.
+
+    The signal is SIGVTALRM, since environments and the programs around them use SIGALRM themselves.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.thread = threading.main_thread().ident if hasattr(signal, "SIGVTALRM") else None
+        """The one thread that may call `run`."""
+        self._deadline = inf
+        self._watched = False
+        self._rung: Overdue | None = None
+
+    def run(self, seconds: float, function: Function, arguments: Arguments) -> Any:
+        outer = self._deadline
+        try:
+            self._deadline = monotonic() + seconds
+            if not self._watched:
+                self._start_watching()
+            return function(*arguments)
+        finally:
+            self._deadline = outer
+            if self._rung:  # even if the call swallowed it
+                rung, self._rung = self._rung, None
+                raise rung
+
+    def _start_watching(self) -> None:
+        if signal.signal(signal.SIGVTALRM, self._ring) == signal.SIG_DFL:
+            atexit.register(signal.signal, signal.SIGVTALRM, signal.SIG_IGN)
+        self._watched = True
+        self._wind()
+        threading.Thread(target=self._watch, name="mage-alarm", daemon=True).start()
+
+    def _wind(self) -> None:
+        """A call that holds the interpreter's lock, as a regex does, starves the watcher. This CPU timer then rings."""
+        signal.setitimer(signal.ITIMER_VIRTUAL, _REPEAT_SECONDS, _REPEAT_SECONDS)
+
+    def _watch(self) -> None:
+        idle = 0
+        while idle < _IDLE_TICKS or not self._retire():
+            self._wind()
+            sleep(_TICK_SECONDS)
+            idle = idle + 1 if self._deadline == inf else 0
+            if self.thread and monotonic() > self._deadline:
+                signal.pthread_kill(self.thread, signal.SIGVTALRM)
+
+    def _retire(self) -> bool:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        self._watched = False
+        return self._deadline == inf  # a call may have begun just now, and counted on this watcher
+
+    def _ring(self, _number: int, frame: FrameType | None) -> None:
+        if monotonic() > self._deadline:
+            self._deadline = monotonic() + _REPEAT_SECONDS
+            self._rung = self._rung or Overdue(frame)
+            raise self._rung
+
+
+ALARM = Alarm()  # signals belong to the process
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=ALARM.reset)
+
+
+def _serve(jobs: SimpleQueue[tuple[Future[Any], Function, Arguments] | None]) -> None:
+    while job := jobs.get():
+        outcome, function, arguments = job
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+        del job, outcome, function, arguments  # they may be all that keeps the lane alive
+
+
+class Lane:
+    """A thread that makes calls in order. Unlike a pool's, it cannot keep the process alive if one hangs."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Function, Arguments] | None] = SimpleQueue()
+        self._latest: Future[Any] | None = None
+        self._thread = threading.Thread(target=_serve, args=(self._jobs,), name="mage-lane", daemon=True)
+        self._thread.start()
+        self.retire = weakref.finalize(self, self._jobs.put, None)
+        """Ends the thread after the calls that it has been given."""
+
+    @property
+    def busy(self) -> bool:
+        return self._latest is not None and not self._latest.done()
+
+    def submit(self, function: Function, *arguments: Any) -> Future[Any]:
+        outcome: Future[Any] = Future()
+        self._latest = outcome
+        self._jobs.put((outcome, function, arguments))
+        return outcome
+
+    def run(self, seconds: float, function: Function, arguments: Arguments) -> Any:
+        outcome = self.submit(function, *arguments)
+        if not wait([outcome], min(seconds, threading.TIMEOUT_MAX)).done:
+            raise Overdue(sys._current_frames().get(self._thread.ident or 0))
+        return outcome.result()
+
+
+_stand_ins = threading.local()
+
+
+def stand_in() -> Lane:
+    """The lane of a thread that no signal reaches. It is kept until it hangs, as a database may need."""
+    lane: Lane | None = getattr(_stand_ins, "lane", None)
+    if lane is None or lane.busy:
+        lane = _stand_ins.lane = Lane()
+    return lane

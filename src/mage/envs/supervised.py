@@ -1,0 +1,247 @@
+"""An environment as the rest of the program sees it: every call into it, or its episodes, is supervised."""
+
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
+from inspect import getattr_static
+from random import Random
+from threading import TIMEOUT_MAX, Lock, get_ident
+from typing import Any
+
+from mage.envs.deadlines import ALARM, Arguments, Function, Lane, stand_in
+from mage.envs.failures import LateError, UserCodeError
+from mage.envs.protocol import Environment, Episode, Pick, Step, Task
+from mage.envs.supervisor import FEW_TIMEOUTS, Supervisor
+from mage.errors import InputError, RunError
+
+log = logging.getLogger(__name__)
+
+GRACE_SECONDS = 5.0
+"""The least that a call which was left behind is waited for, before the environment is closed or given up."""
+
+_HOOKS = frozenset(name for name, member in vars(Environment).items() if callable(member) and name.islower())
+
+
+def is_shipped(code: object) -> bool:
+    """Whether a class or function is MAGE's own. Loading data or solving a game takes it as long as it takes."""
+    return str(getattr(code, "__module__", "")).startswith("mage.envs.")
+
+
+class SupervisedEpisode(Episode):
+    """Stands in for `inner`. A hook that is left at its default is not called, to save time."""
+
+    def __init__(self, supervisor: Supervisor, task: Task) -> None:
+        self._supervisor, self._task = supervisor, task.seed
+        self.inner: Any = None
+
+    def call(self, name: str, function: Function, arguments: Arguments = ()) -> Any:
+        return self._supervisor.call(name, function, arguments, self._task)
+
+    def begin(self, start: Function, arguments: Arguments) -> None:
+        self.inner = self._supervisor.call("start()", start, arguments, self._task)
+
+    @property
+    def opening(self) -> Any:  # type: ignore[override]
+        if hasattr(type(self.inner), "opening"):  # it may be a property
+            return self.call("`opening`", getattr, (self.inner, "opening"))
+        return self.inner.opening
+
+    def step(self, action: str) -> Step:
+        step: Step = self.call("step()", self.inner.step, (action,))
+        return step
+
+    def demonstrate(self, reflections: Sequence[str], rng: Random) -> str | None:
+        action: str | None = self.call("demonstrate()", self.inner.demonstrate, (reflections, rng))
+        return action
+
+    def reflect(self) -> str | None:
+        reflection: str | None = self.call("reflect()", self.inner.reflect)
+        return reflection
+
+    def expert(self) -> str | None:
+        action: str | None = self.call("expert()", self.inner.expert)
+        return action
+
+    def opponent_ending(self) -> Step | None:
+        ending: Step | None = self.call("opponent_ending()", self.inner.opponent_ending)
+        return ending
+
+    def statistics(self) -> Mapping[str, float]:
+        hook = self.inner.statistics
+        return {} if getattr(hook, "__func__", None) is Episode.statistics else self.call("statistics()", hook)
+
+    def close(self) -> None:
+        hook = self.inner.close
+        if getattr(hook, "__func__", None) is not Episode.close:
+            self.call("close()", hook)
+
+
+class _ThreadedEpisode(SupervisedEpisode):
+    """A call in a thread cannot be interrupted. The episode is then closed by that thread, once the call returns."""
+
+    def __init__(self, environment: "SupervisedEnvironment", task: Task) -> None:
+        super().__init__(environment.supervisor, task)
+        self._environment = environment
+        self._own_lane = Lane() if environment.workers else None
+        self._busy_lane: Lane | None = None
+        self._closed = False
+        self._lock = Lock()
+
+    def call(self, name: str, function: Function, arguments: Arguments = ()) -> Any:
+        lane = self._own_lane or stand_in()
+        with self._lock:
+            if self._closed:
+                raise UserCodeError(self._supervisor.subject, f"{name} was called on a closed episode")
+            self._busy_lane = lane
+        try:
+            return self._supervisor.call(name, function, arguments, self._task, lane)
+        finally:
+            self._busy_lane = lane if lane.busy else None
+
+    def begin(self, start: Function, arguments: Arguments) -> None:
+        def keep() -> None:  # even if nobody waits for it any more
+            self.inner = start(*arguments)
+
+        self._environment.open.add(self)
+        try:
+            self.call("start()", keep)
+        finally:
+            if self.inner is None or self._busy_lane:
+                self.leave()
+
+    def _close_inner(self) -> None:
+        inner, self.inner = self.inner, None
+        if inner is not None:
+            inner.close()
+
+    def close(self) -> None:
+        try:
+            if not (self._busy_lane or self._closed):
+                self.call("close()", self._close_inner)
+        finally:
+            self.leave()
+
+    def leave(self) -> None:
+        """Close without waiting. The episode counts as open until that is done."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        if self._busy_lane or self.inner is not None:
+            lane = self._busy_lane or self._own_lane or stand_in()
+            self._environment.closing.append(lane.submit(self._close_inner))
+        if self._own_lane:
+            self._own_lane.retire()
+        self._environment.open.discard(self)
+
+
+class closing_episode:
+    """As `contextlib.closing`, but an error in `close` never hides the error that came before it."""
+
+    def __init__(self, episode: Episode) -> None:
+        self._episode = episode
+
+    def __enter__(self) -> Episode:
+        return self._episode
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        try:
+            self._episode.close()
+        except Exception:
+            if kind is None:
+                raise
+
+
+class SupervisedEnvironment:
+    """Stands in for `inner`, whose attributes it passes on."""
+
+    inner: Environment
+    supervisor: Supervisor
+    workers: int
+    open: set[_ThreadedEpisode]
+    closing: list[Future[None]]
+    """Episodes that were left behind in a call."""
+
+    def __init__(self, inner: Environment, supervisor: Supervisor) -> None:
+        vars(self).update(inner=inner, supervisor=supervisor, open=set(), closing=[], _closed=False)
+        if is_shipped(type(inner)) and getattr(inner, "always_answers", False):
+            vars(self).update(start=inner.start, start_enumerated=inner.start_enumerated)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _HOOKS:
+            hook = getattr(self.inner, name)
+            value = hook if is_shipped(hook) else partial(self._call_hook, f"{name}()", hook)
+        elif name not in Environment.__annotations__:
+            return getattr(self.inner, name)
+        elif hasattr(getattr_static(self.inner, name, None), "__get__"):  # a property runs code too
+            value = self.supervisor.call(f"`{name}`", getattr, (self.inner, name))
+        else:
+            value = getattr(self.inner, name)
+        vars(self)[name] = value  # what an environment declares never changes
+        return value
+
+    def _call_hook(self, name: str, hook: Function, *arguments: Any, **keywords: Any) -> Any:
+        return self.supervisor.call(name, partial(hook, *arguments, **keywords))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop(name, None)
+        setattr(self.inner, name, value)
+
+    def start(self, task: Task, seed: int) -> Episode:
+        return self.begin(self.inner.start, task, seed)
+
+    def start_enumerated(self, task: Task, pick: Pick) -> Episode | None:
+        episode = self.begin(self.inner.start_enumerated, task, pick)
+        return None if episode.inner is None else episode
+
+    def begin(self, start: Function, task: Task, chance: int | Pick) -> SupervisedEpisode:
+        if not self.workers and get_ident() == ALARM.thread:
+            episode = SupervisedEpisode(self.supervisor, task)
+        else:
+            if self.workers and not self.free_workers():
+                self._wait_for_a_worker()
+            episode = _ThreadedEpisode(self, task)
+        episode.begin(start, (task, chance))
+        return episode
+
+    def free_workers(self) -> int:
+        """`workers`, less those that a call which timed out still holds."""
+        return max(0, self.workers - sum(not closed.done() for closed in self.closing))
+
+    def _wait_for_a_worker(self) -> None:
+        supervisor, pending = self.supervisor, [closed for closed in self.closing if not closed.done()]
+        patience = min(max(FEW_TIMEOUTS * supervisor.timeout, GRACE_SECONDS), TIMEOUT_MAX)
+        if len(pending) >= self.workers and not supervisor.dead:
+            wait(pending, patience, FIRST_COMPLETED)
+        if not self.free_workers():
+            supervisor.dead = supervisor.dead or f"every worker is stuck in a call. The last: {supervisor.last_timeout}"
+            raise LateError(supervisor.subject, supervisor.dead)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        vars(self)["_closed"] = True
+        already_failing = sys.exc_info()[1] is not None
+        try:
+            for episode in list(self.open):
+                episode.leave()
+            wait(self.closing, 0 if self.supervisor.dead else GRACE_SECONDS)
+        finally:
+            self._close_inner(already_failing)
+
+    def _close_inner(self, already_failing: bool) -> None:
+        try:
+            self.supervisor.call("the environment's close()", self.inner.close)
+        except (InputError, RunError) as error:
+            if not already_failing:
+                raise
+            log.warning("While closing, %s", error)  # the earlier error is the cause
+
+
+def supervise(environment: Environment, name: str, timeout: float) -> SupervisedEnvironment:
+    """An environment that is supervised already is returned as it is."""
+    if isinstance(environment, SupervisedEnvironment):
+        return environment
+    return SupervisedEnvironment(environment, Supervisor(name, timeout))

@@ -1,0 +1,56 @@
+"""Call a user's code: within `env.timeout`, and with one kind of error for every way that it can fail."""
+
+from asyncio import CancelledError
+from collections.abc import Hashable
+from threading import get_ident
+from typing import Any
+
+from mage.envs.deadlines import ALARM, Arguments, Function, Lane, Overdue, stand_in
+from mage.envs.failures import LateError, UserCodeError, describe_error
+from mage.errors import InputError, RunError
+
+FEW_TIMEOUTS = 5
+
+
+class Supervisor:
+    def __init__(self, subject: str, timeout: float) -> None:
+        self.subject, self.timeout = subject, timeout
+        self.timeouts, self.last_timeout = 0, ""
+        self.dead: str | None = None
+        """Why there is no use in playing on."""
+        self._streaks: dict[str, list[Hashable]] = {}
+        """For each method, the tasks on which it has timed out since it last answered."""
+
+    def call(
+        self, name: str, function: Function, arguments: Arguments = (), task: Hashable = None, lane: Lane | None = None
+    ) -> Any:
+        """`name` is for messages. A user's own `InputError` or `RunError` passes unchanged."""
+        if self.dead and self._hangs(name):
+            raise LateError(self.subject, self.dead)
+        runner = lane or (ALARM if get_ident() == ALARM.thread else stand_in())
+        try:
+            result = runner.run(self.timeout, function, arguments)
+        except Overdue as overdue:
+            cause = f"no answer within env.timeout, {self.timeout:g} s, from {name}{overdue.place}"
+            self._count_timeout(name, task, cause)
+            raise LateError(self.subject, cause) from None
+        except (InputError, RunError):
+            raise
+        except (Exception, SystemExit, CancelledError) as error:
+            raise UserCodeError(self.subject, describe_error(error)) from error
+        if self._streaks:
+            self._streaks.pop(name, None)
+        return result
+
+    def _count_timeout(self, name: str, task: Hashable, cause: str) -> None:
+        self.timeouts += 1
+        self.last_timeout = cause
+        streak = self._streaks.setdefault(name, [])
+        streak.append(object() if task is None else task)
+        if not self.dead and self._hangs(name):
+            self.dead = f"{len(streak)} calls in a row timed out. The last: {cause}"
+
+    def _hangs(self, name: str) -> bool:
+        """A group's members share a task, and one bad task must not end a run."""
+        streak = self._streaks.get(name, ())
+        return len(streak) >= FEW_TIMEOUTS and len(set(streak)) > 1
