@@ -4,7 +4,9 @@ from typing import get_args
 import pytest
 
 from mage.api.catalogue import catalogue
+from mage.config.base import given_values
 from mage.config.files import MAX_YAML_BYTES, parse_yaml
+from mage.config.layers import lookup
 from mage.config.loading import amend, load_recipe, parse_overrides, shipped_recipes
 from mage.config.recipe import Method
 from mage.errors import InputError
@@ -66,6 +68,51 @@ def test_a_mapping_replaces_the_mix_and_a_dotted_key_changes_one_weight(file):
     assert changed == {"conservative": 3, "equilibrium": 2, "Aggressive": 1, "cfr": 4}
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "place", "expected"),
+    [
+        ("population.mix.b", 5, "population.mix", {"a": 1, "b": 5}),
+        ("population.mix.gpt-4.1", 5, "population.mix", {"a": 1, "b": 2, "gpt-4.1": 5}),
+        ("eval.mix.B", 5, "eval.mix", {"a": 1, "B": 5}),
+        ("env.kwargs.map.Size", 5, "env.kwargs", {"slippery": True, "map": {"Size": 5}}),
+        ("population.opponents.gpt-4.1.model", "m", "population.opponents", {"gpt-4.1": {"model": "m"}}),
+        ("population.opponents.my.bot.type", "t", "population.opponents", {"my.bot": {"type": "t"}}),
+        ("population.opponents.v1.5.table.jack", 1, "population.opponents", {"v1.5": {"table": {"jack": 1}}}),
+    ],
+)
+def test_a_dotted_key_means_the_same_wherever_it_is_written(key, value, place, expected, file):
+    base = file("env: {name: x, kwargs: {slippery: true}}\npopulation: {mix: {a: 1, b: 2}}", "base.yaml")
+    section, _, rest = key.partition(".")
+    filed = [load_recipe(base, config=file(text)) for text in (f"{key}: {value}", f"{section}: {{{rest}: {value}}}")]
+    for recipe in (load_recipe(base, {key: value}), *filed):
+        assert lookup(given_values(recipe), place) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("population.mix.aggressive: 1", True),
+        ("env: {kwargs.a.b: 1}", True),
+        ("population.opponents.my.bot.level: 1", True),
+        ("population.mix: {aggressive: 1}", False),
+        ("env.kwargs: {a.b: 1}\nenv.kwargs.c: 1", False),
+        ("population.opponents.gpt-4.1.level: 1\npopulation.opponents.a.b.model: m", False),
+        ("population: {opponents: {a.b.c: {level: 1}}}", False),
+    ],
+)
+def test_a_dotted_key_whose_meaning_has_changed_is_named(text, warns, file, caplog):
+    kuhn(config=file(text))
+    assert ("Release 0.1.0" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("written", ["1e-4", "1E3", "1.5e3", "-2.e+2", "-.5", "+.5e1", "1_000", "+7", "0.25"])
+def test_a_number_is_a_number_where_no_type_says_so(written, file):
+    recipe = kuhn(f"env.kwargs.rates=[{written}]", f"env.label='{written}'", config=file(f"env.rate: {written}"))
+    for each in (recipe, load_recipe(file(config_text(recipe, {})))):
+        options = each.env.model_extra
+        assert options == {"rate": float(written), "kwargs": {"rates": [float(written)]}, "label": written}
+
+
 def test_a_repeated_assignment_counts_where_it_comes_last():
     assert kuhn("training.updates=1", "training={updates: 2}", "training.updates=3").training.updates == 3
 
@@ -100,6 +147,7 @@ def test_classes_are_found_beside_the_recipe(file):
     [
         codecs.BOM_UTF8 + BLOCK.encode(),
         BLOCK.encode("utf-16"),
+        BLOCK.encode("utf-16-le"),
         BLOCK.replace("\n", "\r\n"),
         BLOCK.replace("\n", "  # 注释\n\n"),
         BLOCK.upper(),
@@ -114,7 +162,9 @@ def test_values_are_read_as_typed():
     recipe = kuhn("training.learning_rate=1e-4", "seed=010", "memory.mode=None", "memory.history_window=null")
     assert (recipe.training.learning_rate, recipe.seed) == (1e-4, 10)
     assert (recipe.memory.mode, recipe.memory.history_window) == ("none", None)
-    assert parse_yaml("[026841357, 3:5:2, 2025-01-02]", "x") == ["026841357", "3:5:2", "2025-01-02"]
+    texts = ["026841357", "-010", "3:5:2", "1:30.5", "2025-01-02", "12e456"]
+    assert parse_yaml(f"[{', '.join(texts)}]", "x") == texts
+    assert kuhn("eval.samples=1e3").eval.samples == 1000
 
 
 @pytest.mark.parametrize(
@@ -157,7 +207,7 @@ BAD_FILES = {
     "unknown key": ("extends: kuhn\nsed: 1", "Did you mean 'seed'"),
     "no environment": ("seed: 1", "'env' is required"),
     "latin-1": ("seed: 1\ndescription: café".encode("latin-1"), "line 2: this is not UTF-8"),
-    "utf-16 with no mark": ("seed: 1".encode("utf-16-le"), "not a text file"),
+    "binary": (b"PK\x03\x04\x14\0\0\0", "not a text file"),
     "python tag": ("seed: !!python/name:os.getcwd", "line 1"),
     "wrong tag": ("seed: !!bool perhaps", "not valid YAML"),
     "empty integer": ("seed: !!int ''", "not valid YAML"),

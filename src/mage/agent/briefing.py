@@ -12,25 +12,9 @@ from mage.agent.passages import passages
 from mage.agent.playbook import load_library, load_playbook
 from mage.agent.policy import Kind, Prompt
 from mage.agent.retrieval import Embed, nearest, recall
+from mage.agent.template_files import read_templates
 from mage.config.agent import AgentSettings
-from mage.config.files import read_text
-from mage.errors import InputError, suggest
-
-MAX_TEMPLATE_BYTES = 64 * 1024
-
-
-def read_templates(settings: AgentSettings) -> dict[str, str]:
-    """The shipped templates of the language, with the user's laid over them."""
-    shipped = Path(__file__).parent / "templates" / settings.language
-    files = {path.name: path for path in shipped.glob("*.j2")}
-    if settings.prompts.folder:
-        own = {path.name.lower(): path for path in Path(settings.prompts.folder).expanduser().glob("*.[jJ]2")}
-        if not own:
-            raise InputError(f"prompts.folder: {settings.prompts.folder} holds no .j2 template.")
-        for name in own.keys() - files.keys():
-            raise InputError(f"Unknown template {own[name]}. {suggest(name, files)}")
-        files |= own
-    return {name: read_text(path, MAX_TEMPLATE_BYTES) for name, path in files.items()}
+from mage.errors import InputError
 
 
 class Briefing:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from mage.agent.memory import Memory
-from mage.config.files import read_text
+from mage.config.files import read_text, visible_files
 from mage.errors import InputError
 from mage.runs.atomic import write_text
 
@@ -49,8 +49,7 @@ def load_playbook(path: Path) -> Memory:
 
 
 def library_files(folder: Path) -> list[Path]:
-    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    files = sorted(path for path in visible if path.suffix.lower() in (".md", ".txt"))
+    files = [path for path in visible_files(folder) if path.suffix.lower() in (".md", ".txt") and path.is_file()]
     if not 0 < len(files) <= MAX_FILES:
         raise InputError(f"{folder} must hold 1 to {MAX_FILES} playbooks (.md or .txt), not {len(files)}.")
     return files

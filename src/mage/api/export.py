@@ -3,13 +3,15 @@
 from pathlib import Path
 
 from mage.api.policies import make_briefing, stored_agent, write_agent
+from mage.config.files import is_litter
 from mage.errors import InputError
 from mage.runs.atomic import staged
 
 
 def export(run: str | Path, folder: Path) -> None:
     folder = folder.expanduser()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+    present = list(folder.glob("*"))
+    if folder.is_file() or not all(is_litter(path.name) for path in present):
         raise InputError(f"{folder} is not an empty folder. Choose another.")
     stored = stored_agent(run)
     model = stored.load(precision="fp32")
@@ -18,3 +20,5 @@ def export(run: str | Path, folder: Path) -> None:
         (stage / "README.md").unlink(missing_ok=True)  # peft's blank model card
         model.chat.tokenizer.save_pretrained(stage)
         write_agent(stage, make_briefing(stored.settings, stored.rules), stored.model)
+        for litter in present:  # only an empty folder can be replaced
+            litter.rename(stage / litter.name)

@@ -23,7 +23,7 @@ from mage.errors import InputError
 from mage.models.chat import Chat
 from mage.models.loading import add_lora, explained, load_config, skeleton, use_bf16
 from mage.models.starter import starter_config, train_tokenizer
-from mage.runs.compatibility import starting_point
+from mage.runs.compatibility import pin_latest, starting_point
 from mage.training.cluster import Cluster, warn_of_idle_ranks, world_size
 from mage.training.footprint import Footprint, estimate
 from mage.training.warm_start import Demonstrations
@@ -121,7 +121,7 @@ def plan(recipe: Recipe) -> dict[str, Any]:
     settings, training, gpus = recipe.model, recipe.training, torch.cuda.device_count()
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
     ranks = world_size() or training.ranks or (on_gpu and gpus) or 1
-    config, footprint = _checked_config(recipe), None
+    config, footprint = _checked_config(pin_latest(recipe)), None
     warn_of_idle_ranks(ranks, training.groups)
     layout = "" if ranks == 1 else "s, sharded" if training.sharding == "fsdp" else "s, replicated"
     lines = [

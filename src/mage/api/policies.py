@@ -15,7 +15,8 @@ from mage.config.base import Settings, validate
 from mage.config.layers import merge
 from mage.config.loading import amend
 from mage.config.model import STARTER, ModelSettings, ServingSettings
-from mage.config.stored import implied_settings
+from mage.config.paths import paths_from, relocated
+from mage.config.stored import implied_settings, stored_paths
 from mage.errors import InputError
 from mage.models.budget import Budget
 from mage.runs.atomic import encode, to_json
@@ -71,6 +72,7 @@ def write_agent(folder: Path, briefing: Briefing, model: ModelSettings) -> None:
     if briefing.settings.memory.playbook_from:
         settings["memory"]["playbook_from"] = _write_playbooks(folder, briefing)
     content = {"rules": briefing.rules, "settings": settings, "model": model.model_dump(mode="json")}
+    content["paths"] = paths_from(folder, {"model": model.name, "encoder": briefing.settings.memory.embedding_model})
     (folder / AGENT_FILE).write_bytes(encode(to_json(stamped(content), indent=1)))
 
 
@@ -125,10 +127,14 @@ class StoredAgent:
         return loaded
 
 
-def _migrated(content: dict[str, Any]) -> dict[str, Any]:
-    implied = implied_settings(content["format_version"])
+def _read_agent_file(folder: Path) -> dict[str, Any]:
+    """In today's terms, and with models that lie in the project found where they are now."""
+    content = read_json(folder / AGENT_FILE)
+    implied, paths = implied_settings(content["format_version"]), stored_paths(content)
     settings = {key: value for key, value in implied.items() if key in AgentSettings.model_fields}
-    return merge({"settings": settings, "model": implied.get("model", {})}, content)
+    content = merge({"settings": settings, "model": implied.get("model", {})}, content)
+    content.pop("paths", None)
+    return content | relocated({key: content[key] for key in ("settings", "model")}, folder, paths)
 
 
 def stored_agent(reference: str | Path) -> StoredAgent:
@@ -136,7 +142,7 @@ def stored_agent(reference: str | Path) -> StoredAgent:
     path = Path(reference).expanduser()
     is_export = (path / AGENT_FILE).is_file() and not any((path / name).exists() for name in (WEIGHTS, MANIFEST))
     path = path if is_export else find_checkpoint(reference).path
-    content = _migrated(read_json(path / AGENT_FILE))
+    content = _read_agent_file(path)
     try:
         stored = validate(_AgentFile, content)
     except InputError as error:

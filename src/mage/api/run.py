@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from mage.api.policies import write_agent
 from mage.api.results import final_results
 from mage.config.model import STARTER
 from mage.errors import InputError
+from mage.evaluation.questions import read_questions
 from mage.models.budget import Budget, BudgetSpentError
 from mage.models.chat import Chat
 from mage.models.loading import blank_starter, choose_device, load_pretrained, new_starter
@@ -76,6 +78,8 @@ class Run:
         self.recipe, environment = self.arena.recipe, self.arena.environment
         self.versions = {name: version(name) for name in _PACKAGES}
         self.versions |= {"environment": environment.version, "data": environment.data_version or "none"}
+        if (guard := self.recipe.guard).every and guard.questions:
+            self.versions["questions"] = sha256(repr(read_questions(Path(guard.questions))).encode()).hexdigest()[:12]
         if self.shipped_recipe:
             self.versions["recipe"] = self.shipped_recipe
 
@@ -111,8 +115,14 @@ class Run:
                 f"Cannot resume without the first checkpoint of {self.folder.path}: {damage}. "
                 f"Begin a new run with training.start_from={newest.path}."
             )
-        if (data := read_config(newest.path)[1]["data"]) != self.versions["data"]:
-            log.warning(f"The run began on {data}, and resumes on {self.versions['data']}.")
+        saved, questions = read_config(newest.path)[1], self.versions.get("questions")
+        if saved["data"] != self.versions["data"]:
+            log.warning(f"The run began on {saved['data']}, and resumes on {self.versions['data']}.")
+        if saved.get("questions", questions) != questions:
+            raise InputError(
+                f"{self.recipe.guard.questions} has changed, so the guard could not compare its scores. "
+                f"Restore it, or begin a new run with training.start_from={newest.path}."
+            )
         return newest.update
 
     def _resume_point(self, cluster: Cluster) -> Checkpoint | None:
@@ -122,14 +132,14 @@ class Run:
         return None if update is None else self.folder.checkpoint(update)
 
     def _prepare_folder(self, resume_from: Checkpoint | None) -> None:
-        write_text(self.folder.path / CONFIG, config_text(self.recipe, self.versions))
+        write_text(self.folder.path / CONFIG, config_text(self.recipe, self.versions, self.folder.path))
         self.folder.rewind(resume_from)
         if not resume_from or resume_from.update < self.recipe.training.updates:
             for stale in (RESULTS, REPORT):
                 (self.folder.path / stale).unlink(missing_ok=True)
 
     def _describe_agent(self, model: LocalModel, stage: Path) -> None:
-        (stage / CONFIG).write_bytes(encode(config_text(self.recipe, self.versions)))
+        (stage / CONFIG).write_bytes(encode(config_text(self.recipe, self.versions, stage)))
         write_agent(stage, self.arena.briefing, self.recipe.model)
         if self.recipe.model.name == STARTER:
             model.network.config.save_pretrained(stage)

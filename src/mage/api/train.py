@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from mage.agent.arena import Arena
 from mage.agent.schedule import TrainingTasks
 from mage.api.arena import open_arena
-from mage.api.policies import PROMPTS
+from mage.api.resuming import warn_of_edits, with_stored_files
 from mage.config.base import given_values
+from mage.config.files import visible_files
 from mage.config.loading import Origin, amend, load_with_origin
 from mage.config.model import STARTER
 from mage.config.names import short_name
@@ -81,15 +82,8 @@ def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
         check_resumable(read_config(folder.path)[0], recipe, folder.path)
     elif folder.exists:
         raise InputError(f"{folder.path} already holds a run. Add --resume to continue it, or use another --out.")
-    elif folder.path.is_dir() and any(not path.name.startswith(".") for path in folder.path.iterdir()):
+    elif visible_files(folder.path):
         raise InputError(f"{folder.path} is not empty and is not a run. Use another --out.")
-
-
-def _with_stored_prompts(recipe: Recipe, folder: RunFolder) -> Recipe:
-    """The recipe to brief the agent from. A run keeps the templates that it began with."""
-    if not (newest := folder.newest_checkpoint(quietly=True)):
-        return recipe
-    return amend(recipe, {"prompts.folder": str(newest.path / PROMPTS)})
 
 
 def run_training(
@@ -107,10 +101,12 @@ def run_training(
     recipe = pin_latest(recipe, stored)
     if os.environ.get("RANK", "0") == "0":
         _check_folder(folder, recipe, resume)
-    briefed_from = _with_stored_prompts(recipe, folder) if stored else recipe
+    briefed_from = with_stored_files(recipe, folder) if stored else recipe
     stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
     with stop.listening(), open_arena(briefed_from, budget) as arena:
         arena = replace(arena, recipe=recipe)
+        if stored:
+            warn_of_edits(recipe, arena.briefing, folder)
         check_trainable(arena)
         with stop.deferred():  # an import cannot be broken off cleanly
             from mage.api.run import Run  # imports torch, which takes seconds

@@ -14,6 +14,7 @@ def main() -> None:
         app(prog_name="mage")
     except (InputError, RunError) as error:
         from mage.cli.terminal import printable
+        from mage.config.secrets import without_keys
 
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(without_keys(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -94,6 +94,8 @@ def _explain(model: type[Settings], error: ErrorDetails, prefix: str) -> str:
     if error["type"] == "model_type":
         reason = "expected a mapping of keys to values"
     message = f"Bad value {reprlib.repr(error['input'])} for {key!r}: {reason[0].lower()}{reason[1:]}."
+    if error["type"] == "string_type" and isinstance(error["input"], int | float):
+        message += " Put it in quotes."
     if error["type"] == "literal_error" and last in owner.model_fields:
         message += " " + suggest(error["input"], _words(owner.model_fields[last].annotation))
     return message

@@ -1,6 +1,7 @@
 """Read the text and YAML files that users write, within stated limits."""
 
-import codecs
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,32 @@ MAX_YAML_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 _CHARS_PER_VALUE = 64  # an alias of a long text counts as many values
+_LITTER = re.compile(
+    r"\.ds_store|\._.*|\.directory|\.localized|\.trash.*|\.spotlight-v100|\.fseventsd|\.ipynb_checkpoints|__macosx|icon\r"
+    r"|(eh)?thumbs\.db|desktop\.ini|\$recycle\.bin|system volume information|.*zone\.identifier|lost\+found|@eadir"
+    r"|~\$.*|.*~|#.*#",
+    re.IGNORECASE,
+)
+# PyYAML's own floats need a point and a signed exponent, so it takes 1e-4, 1.5e3 and -.5 for text.
+_FLOAT = re.compile(r"[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,2}|\.\d+)$", re.ASCII)
+
+
+def is_litter(name: str) -> bool:
+    """Whether an operating system or an editor leaves files of this name in people's folders."""
+    return bool(_LITTER.fullmatch(name))
+
+
+def visible_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """What a person put in a folder, in order: nothing hidden, no litter, and nothing inside either."""
+
+    def is_visible(path: Path) -> bool:
+        return not any(part.startswith(".") or is_litter(part) for part in path.relative_to(folder).parts)
+
+    return sorted(filter(is_visible, folder.glob(pattern)))
 
 
 def read_text(path: Path, max_bytes: int, fallback: str | None = None) -> str:
-    """A file's text with `\\n` line ends: UTF-8, UTF-16 with a BOM, or else the `fallback` encoding."""
+    """A file's text with `\\n` line ends: UTF-8, UTF-16 or UTF-32, or else the `fallback` encoding."""
     try:
         with path.expanduser().open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -23,9 +46,8 @@ def read_text(path: Path, max_bytes: int, fallback: str | None = None) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > max_bytes:
         raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         if fallback is None:
             line = data.count(b"\n", 0, error.start) + 1
@@ -48,13 +70,23 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes a text that `_Loader` would take for a number."""
+
+
 def _integer(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> int | str:
     # YAML 1.1 reads the cell order 026841357 or 010 as octal, and 3:5:2 in base 60. Keep what was typed.
     text = str(node.value)
-    return text if ":" in text or (text[0] == "0" and text[1:].isdigit()) else loader.construct_yaml_int(node)
+    return text if ":" in text or re.fullmatch(r"[-+]?0[\d_]+", text) else loader.construct_yaml_int(node)
 
 
+def _float(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> float | str:
+    return str(node.value) if ":" in node.value else loader.construct_yaml_float(node)
+
+
+yaml.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"), _Loader, _Dumper)
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:float", _float)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _loader, node: node.value)
 
 
@@ -90,6 +122,10 @@ def parse_yaml(text: str, source: str) -> Any:
         raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:  # a tag such as !!bool can raise the last two
         raise InputError(f"{source}: not valid YAML: {error}") from None
+
+
+def to_yaml(content: dict[str, Any]) -> str:
+    return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def read_mapping(path: Path) -> dict[str, Any]:

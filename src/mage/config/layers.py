@@ -1,13 +1,15 @@
 """Layers of settings as plain data, and how one is laid over another."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, get_origin
 
 from mage.config.base import Settings, section_of
-from mage.config.files import read_mapping
+from mage.config.files import MAX_DEPTH, read_mapping
 from mage.config.recipe import Recipe
+from mage.errors import InputError
 
 Layer = dict[str, Any]
 
@@ -15,39 +17,75 @@ REPLACED_WHOLE = ("mix",)
 _BOUND_TO_ENVIRONMENT = ("population.mix", "population.opponents", "eval.mix", "guard.mix")
 
 
+class Weights(dict[str, Any]):
+    """Some weights of a mix, from dotted keys. The other weights stay, whereas a plain mapping replaces them."""
+
+
+def _nested(keys: Sequence[str], value: Any) -> Any:
+    for key in reversed(keys):
+        value = {key: value}
+    return value
+
+
+def _named(dotted: str, value: Any, model: type[Settings]) -> Layer:
+    """Split NAME.KEY, where the name may hold dots, as in gpt-4.1, and the key may too."""
+    name, _, last = dotted.rpartition(".")
+    if name and last.lower() in model.model_fields:
+        return {name: {last: value}}
+    if isinstance(value, Mapping) and any(str(key).lower() in model.model_fields for key in value):
+        return {dotted: value}
+    name, *keys = re.split(r"\.(?!\d)", dotted)
+    return {name: _nested(keys, value)}
+
+
 def tidy(layer: Mapping[Any, Any], model: type[Settings] = Recipe) -> Layer:
     """Lower the case of keys, nest dotted ones, and read an empty section as no change."""
     tidied: Layer = {}
     for written, value in layer.items():
+        if str(written).count(".") >= MAX_DEPTH:
+            raise InputError(f"The key {str(written)[:60]!r} is nested more than {MAX_DEPTH} levels deep.")
         key, _, rest = str(written).partition(".")
-        key, value = key.strip().lower(), {rest: value} if rest else value
-        if section := section_of(model, key):
-            if value is None:
-                continue
-            if isinstance(value, Mapping) and get_origin(model.model_fields[key].annotation) is dict:
-                value = _tidy_named(value, section)
-            elif isinstance(value, Mapping):
-                value = tidy(value, section)
-        tidied = merge(tidied, {key: value}, replaced=())
+        key = key.strip().lower()
+        section = section_of(model, key)
+        if section and get_origin(model.model_fields[key].annotation) is dict:
+            value = _tidy_named(_named(rest, value, section) if rest else value, section)
+        elif section:
+            value = {rest: value} if rest else value
+            value = tidy(value, section) if isinstance(value, Mapping) else value
+        elif rest:
+            value = Weights({rest: value}) if key in REPLACED_WHOLE else _nested(rest.split("."), value)
+        if not (section and value is None):
+            tidied = merge(tidied, {key: value}, replaced=())
     return tidied
 
 
-def _tidy_named(named: Mapping[Any, Any], model: type[Settings]) -> Layer:
+def _tidy_named(named: Any, model: type[Settings]) -> Any:
+    if not isinstance(named, Mapping):
+        return named
     tidied: Layer = {}
     for written, value in named.items():
-        name = str(written)
-        if "." in name and not isinstance(value, Mapping):  # a name may hold a dot, as in gpt-4.1
-            name, _, key = name.rpartition(".")
-            value = {key: value}
-        tidied = merge(tidied, {name: tidy(value, model) if isinstance(value, Mapping) else value})
+        entry = {str(written): value} if isinstance(value, Mapping) else _named(str(written), value, model)
+        for name, settings in entry.items():
+            tidied = merge(tidied, {name: tidy(settings, model) if isinstance(settings, Mapping) else settings})
     return tidied
+
+
+def _reweighted(mix: Layer, weights: Weights) -> Layer:
+    changed = {name.lower() for name in weights}
+    others = {name: weight for name, weight in mix.items() if str(name).lower() not in changed}
+    return type(mix)(others | weights)
 
 
 def merge(base: Layer, over: Layer, replaced: tuple[str, ...] = REPLACED_WHOLE) -> Layer:
     merged = dict(base)
     for key, value in over.items():
         both_mappings = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value, replaced) if both_mappings and key not in replaced else value
+        if both_mappings and isinstance(value, Weights):
+            merged[key] = _reweighted(merged[key], value)
+        elif both_mappings and key not in replaced:
+            merged[key] = merge(merged[key], value, replaced)
+        else:
+            merged[key] = value
     return merged
 
 
@@ -81,6 +119,15 @@ def _preset(layer: Layer) -> Layer:
     return preset
 
 
+def _with_mixes_to_change(settings: Layer, layer: Layer) -> Layer:
+    """A mix that is not set follows `population.mix`, so that is what one changed weight starts from."""
+    for dotted in ("eval.mix", "guard.mix"):
+        if isinstance(lookup(layer, dotted), Weights) and not lookup(settings, dotted):
+            followed = lookup(merge(settings, layer), "population.mix")
+            settings = merge(settings, _nested(dotted.split("."), followed))
+    return settings
+
+
 def stack(layers: Sequence[Layer]) -> Layer:
     """Later layers win. Only the last method named is applied, just under the layer that names it."""
     settings: Layer = {}
@@ -91,7 +138,7 @@ def stack(layers: Sequence[Layer]) -> Layer:
         name, old_name = lookup(layer, "env.name"), lookup(settings, "env.name")
         if name and old_name and str(name).lower() != str(old_name).lower():
             settings = _without_environment(settings)
-        settings = merge(settings, layer)
+        settings = merge(_with_mixes_to_change(settings, layer), layer)
     return settings
 
 

@@ -1,5 +1,7 @@
 """Build a recipe in layers: a recipe, then a file, then KEY=VALUE."""
 
+import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,13 +10,18 @@ from typing import Any, NamedTuple
 
 from mage.config.base import S, given_values, validate
 from mage.config.files import MAX_DEPTH, parse_yaml, read_mapping
-from mage.config.layers import REPLACED_WHOLE, Layer, lookup, merge, restricted, stack, tidy
+from mage.config.layers import Layer, Weights, lookup, merge, restricted, stack, tidy
 from mage.config.names import SHIPPED, locate, shipped_recipes
-from mage.config.recipe import Recipe
+from mage.config.recipe import OpponentSettings, Recipe
 from mage.config.stored import stored_settings
 from mage.errors import InputError
 
 __all__ = ["Origin", "amend", "load_recipe", "load_with_origin", "parse_overrides", "shipped_recipes"]
+
+log = logging.getLogger(__name__)
+
+_DEEP_KEY = re.compile(r"env(\.[^.]+){3}|population\.opponents\..+(\.[^.\d][^.]*){2}", re.IGNORECASE)
+_OPPONENT_KEYS = tuple(f".{key}" for key in OpponentSettings.model_fields)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ def _read_file(path: Path, depth: int = 0) -> list[_Source]:
     """A file's layer, after those of the files that it extends."""
     if depth > MAX_DEPTH:
         raise InputError(f"{path}: `extends` goes in a circle, or more than {MAX_DEPTH} files deep.")
-    layer = tidy(read_mapping(path))
+    content = read_mapping(path)
+    _warn_of_deep_keys(content, path)
+    layer = tidy(content)
     if "format_version" in layer:  # a run's config.yaml is a recipe too
         layer = stored_settings(layer, path)
     layer.pop("versions", None)
@@ -79,22 +88,37 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def _override_layer(layers: Sequence[Layer], overrides: Mapping[str, Any]) -> Layer:
-    layer: Layer = {}
-    for dotted, value in overrides.items():
-        keys = dotted.split(".")
-        if len(keys) > MAX_DEPTH:
-            raise InputError(f"The key {dotted[:60]!r} is nested more than {MAX_DEPTH} levels deep.")
-        if len(keys) > 2 and keys[-2].lower() in REPLACED_WHOLE:
-            # One weight changes; a whole mapping would replace the mix.
-            name, settings = keys.pop(), stack([*layers, layer])
-            mix = lookup(settings, ".".join(keys).lower()) or lookup(settings, "population.mix")
-            others = mix.items() if isinstance(mix, dict) else ()
-            value = {other: weight for other, weight in others if str(other).lower() != name.lower()} | {name: value}
-        for key in reversed(keys):
-            value = {key: value}
-        layer = merge(layer, tidy(value))
-    return layer
+def _override_layer(overrides: Mapping[str, Any]) -> Layer:
+    """In order, so that a later mix replaces an earlier one."""
+    return reduce(merge, (tidy({key: value}) for key, value in overrides.items()), {})
+
+
+def _warn_of_deep_keys(content: Mapping[Any, Any], path: Path, prefix: str = "") -> None:
+    """In release 0.1.0, a file's dotted key stopped nesting inside an option or an opponent's parameter."""
+    for written, value in content.items():
+        dotted = f"{prefix}{written}"
+        if _DEEP_KEY.match(dotted) and not dotted.lower().endswith(_OPPONENT_KEYS):
+            if not (prefix.lower() == "population.opponents." and isinstance(value, Mapping)):
+                log.warning(
+                    f"{path}: each dot in {dotted} nests, as on the command line. Release 0.1.0 took some for part "
+                    "of a name. To be plain, write it as nested mappings."
+                )
+        elif isinstance(value, Mapping) and dotted.lower() in ("env", "population", "population.opponents"):
+            _warn_of_deep_keys(value, path, f"{dotted}.")
+
+
+def _warn_of_kept_weights(sources: Sequence[_Source]) -> None:
+    """In release 0.1.0, one dotted weight in a file replaced the whole mix."""
+    for count, source in enumerate(sources, 1):
+        for dotted in ("population.mix", "eval.mix", "guard.mix"):
+            if isinstance(weights := lookup(source.layer, dotted), Weights):
+                mix = lookup(stack([earlier.layer for earlier in sources[:count]]), dotted) or {}
+                if kept := [str(name) for name in mix if name not in weights]:
+                    log.warning(
+                        f"{source.file}: {dotted}.{next(iter(weights))} changes one weight, as on the command line, "
+                        f"and keeps {', '.join(kept)}. Release 0.1.0 dropped them. "
+                        f"To be plain, write the whole mix as `{dotted}: {{NAME: WEIGHT, ...}}`."
+                    )
 
 
 def load_with_origin(
@@ -103,8 +127,9 @@ def load_with_origin(
     named = _read_named(recipe, Path())
     laid_over = _read_file(Path(config)) if config else []
     sources = named + laid_over
+    _warn_of_kept_weights(sources)
+    sources.append(_Source(_override_layer(overrides or {})))
     try:
-        sources.append(_Source(_override_layer([source.layer for source in sources], overrides or {})))
         settings = validate(Recipe, stack([source.layer for source in sources]))
     except InputError as error:
         users = [str(source.file) for source in named[-1:] + laid_over[-1:] if source.file and not source.shipped]
@@ -124,5 +149,4 @@ def load_recipe(
 
 def amend(settings: S, overrides: Mapping[str, Any]) -> S:
     """Lay `overrides` over `settings`. A key that neither gives stays not given."""
-    layers = [given_values(settings)]
-    return validate(type(settings), stack([*layers, _override_layer(layers, overrides)]))
+    return validate(type(settings), stack([given_values(settings), _override_layer(overrides)]))

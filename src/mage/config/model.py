@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mage.config.base import Settings
+from mage.config.secrets import names_a_variable
 from mage.errors import InputError
 
 STARTER = "starter"
@@ -21,6 +22,15 @@ def _plain_url(url: str) -> str:
     return url
 
 
+def _variable_name(name: str) -> str:
+    if not names_a_variable(name):
+        raise InputError(
+            "serving.api_key_env takes the name of a variable, such as OPENAI_API_KEY with no $, and never the key "
+            "itself: run folders keep it. Export the key, and give the variable's name."
+        )
+    return name
+
+
 Url = Annotated[str, AfterValidator(_plain_url)]
 
 
@@ -34,7 +44,7 @@ class StarterSettings(Settings):
 
 
 class ServingSettings(Settings):
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: Annotated[str, AfterValidator(_variable_name)] = "OPENAI_API_KEY"
     """The environment variable that holds the key."""
     concurrency: PositiveInt = 8
     """Requests in flight."""

@@ -1,15 +1,20 @@
 """The version of stored files, and the one migration of their settings. Every release reads every earlier version."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from mage.config import format_1
 from mage.config.files import read_mapping
-from mage.config.layers import Layer, merge, tidy
+from mage.config.layers import Layer, lookup, merge, tidy
+from mage.config.paths import relocated
+from mage.config.secrets import names_a_variable
 from mage.errors import InputError
 
+log = logging.getLogger(__name__)
+
 FORMAT_VERSION = 2
-_HEADER = ("format_version", "versions")
+_HEADER = ("format_version", "versions", "paths")
 
 
 class NewerFormatError(InputError):
@@ -30,10 +35,20 @@ def implied_settings(version: int) -> Layer:
     return tidy(format_1.IMPLIED) if version == 1 else {}
 
 
+def stored_paths(content: Layer) -> dict[str, str]:
+    """The ways from a stored file to the files that it names. Format 1 has none."""
+    paths = content.get("paths")
+    return {text: str(way) for text, way in paths.items()} if isinstance(paths, dict) else {}
+
+
 def stored_settings(content: Layer, path: Path) -> Layer:
-    """The settings in a config.yaml, in today's terms."""
+    """The settings in a config.yaml, in today's terms, with each path pointing to where its file is now."""
     version = check_version(content, path)
-    return merge(implied_settings(version), {key: value for key, value in content.items() if key not in _HEADER})
+    settings = merge(implied_settings(version), {key: value for key, value in content.items() if key not in _HEADER})
+    if version == 1 and not names_a_variable(str(lookup(settings, "serving.api_key_env") or "")):
+        log.warning(f"{path} holds a key under serving.api_key_env. Revoke it if you have shared this run.")
+        settings = merge(settings, {"serving": {"api_key_env": ""}})
+    return relocated(settings, path.parent, stored_paths(content))
 
 
 def format_1_recipe(description: str) -> str | None:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mage.config.secrets import without_keys
 from mage.errors import RunError
 
 PARTIAL = ".partial"
@@ -61,7 +62,8 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 def encode(text: str) -> bytes:
-    return text.encode(errors="replace")  # a lone surrogate has no UTF-8
+    """All text goes to disk through here."""
+    return without_keys(text).encode(errors="replace")  # a lone surrogate has no UTF-8
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mage.config.files import is_litter
 from mage.errors import InputError
 from mage.runs.atomic import encode, staged, to_json
 from mage.runs.versions import NewerFormatError, read_json, stamped
@@ -50,7 +51,7 @@ class Checkpoint:
             stage.mkdir()
             yield stage
             (stage / STATE).write_bytes(encode(to_json(stamped(state))))
-            files = sorted(file for file in stage.rglob("*") if file.is_file())
+            files = sorted(file for file in stage.rglob("*") if file.is_file() and not is_litter(file.name))
             for file in files:
                 shutil.copymode(stage / STATE, file)  # safetensors ignores the umask, and writes for its owner alone
             sizes = {str(file.relative_to(stage)): file.stat().st_size for file in files}

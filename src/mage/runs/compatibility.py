@@ -9,7 +9,9 @@ from mage.config.base import given_values, validate
 from mage.config.layers import lookup, merge
 from mage.config.loading import Origin
 from mage.config.model import STARTER
+from mage.config.paths import map_texts, same_file
 from mage.config.recipe import Recipe
+from mage.config.secrets import holds_a_key, without_keys
 from mage.config.stored import format_1_recipe
 from mage.errors import InputError
 from mage.runs.checkpoint import Checkpoint
@@ -48,11 +50,19 @@ def _json(recipe: Recipe) -> Settings:
     return recipe.model_dump(mode="json")
 
 
+def _alike(old: Any, new: Any) -> bool:
+    if isinstance(old, str) and isinstance(new, str):
+        return old in (new, without_keys(new)) or same_file(old, new)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and not any(any(_changes(*pair)) for pair in zip(old, new, strict=True))
+    return bool(old == new)
+
+
 def _changes(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
-    elif old != new:
+    elif not _alike(old, new):
         yield key, old, new
 
 
@@ -103,8 +113,27 @@ def continued(stored: Recipe, began_from: str | None, asked: Recipe, origin: Ori
         return asked
 
 
+def _refuse_keys(recipe: Recipe, resumed: Recipe | None) -> None:
+    """A run that an earlier release began with a key in its settings may go on."""
+    earlier = _json(resumed) if resumed else {}
+
+    def check(setting: str, text: str) -> str:
+        if holds_a_key(setting, text, recipe.serving.api_key_env) and not _alike(lookup(earlier, setting), text):
+            raise InputError(
+                f"{setting} seems to hold an API key, and run folders keep every setting. Export the key, and "
+                "have your code read it from the variable. For a served model, see serving.api_key_env."
+            )
+        return text
+
+    map_texts(_json(recipe), check)
+
+
 def pin_latest(recipe: Recipe, resumed: Recipe | None = None) -> Recipe:
-    """Replace `latest`, which will soon be this very run, with what it names now or named in the `resumed` run."""
+    """Make a recipe fit to store: it may hold no key, and no `latest`, which will soon be this very run.
+
+    `latest` is replaced with what it names now, or named in the `resumed` run.
+    """
+    _refuse_keys(recipe, resumed)
     settings, earlier = given_values(recipe), _json(resumed or recipe)
     places = [(settings.get("training", {}), earlier["training"], "start_from")]
     for name, opponent in (lookup(settings, "population.opponents") or {}).items():

@@ -1,25 +1,24 @@
 """A run folder: its settings, its logs and its checkpoints."""
 
-import fcntl
-import json
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
+import filelock
 
 from mage.config.base import given_values, validate
-from mage.config.files import read_mapping
+from mage.config.files import read_mapping, to_yaml
+from mage.config.paths import paths_from
 from mage.config.recipe import Recipe
 from mage.config.stored import stored_settings
 from mage.errors import InputError
 from mage.runs.atomic import PARTIAL, encode, sync, to_json, write_text, writing
 from mage.runs.checkpoint import MANIFEST, Checkpoint
+from mage.runs.logs import cut_back, read_rows
 from mage.runs.versions import read_json, stamped
 
 log = logging.getLogger(__name__)
@@ -30,17 +29,21 @@ METRICS = "metrics.jsonl"
 TRANSCRIPTS = "transcripts.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
+_LOCK = ".lock"
 _CHECKPOINT_NAMES = "update-" + "[0-9]" * 6  # a user's copy, such as update-000050.bak, is left alone
 
 
-def config_text(recipe: Recipe, versions: Mapping[str, Any]) -> str:
-    content = stamped({"versions": dict(versions), **recipe.model_dump(mode="json")})
-    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+def config_text(recipe: Recipe, versions: Mapping[str, Any], folder: Path | None = None) -> str:
+    """Given the `folder` that it will lie in, it also notes the way from there to each file that the recipe names."""
+    settings, header = recipe.model_dump(mode="json"), {"versions": dict(versions)}
+    if paths := folder and paths_from(folder, settings):
+        header["paths"] = paths
+    return to_yaml(stamped(header | settings))
 
 
 def recipe_text(recipe: Recipe) -> str:
     """A recipe file for a run that has yet to begin. It holds only the keys that were given."""
-    return yaml.safe_dump(given_values(recipe), sort_keys=False, allow_unicode=True)
+    return to_yaml(given_values(recipe))
 
 
 def read_config(folder: Path) -> tuple[Recipe, dict[str, Any]]:
@@ -62,18 +65,18 @@ class RunFolder:
         """Hold the right to write. The kernel releases it however the process ends."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = (self.path / ".lock").open("a")
+            (self.path / _LOCK).touch()
         except OSError as error:
             raise InputError(f"Cannot use {self.path} as a run folder: {error.strerror}.") from None
-        with lock:
+        with ExitStack() as held:
             try:
-                fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except (BlockingIOError, PermissionError):
+                held.enter_context(filelock.FileLock(self.path / _LOCK, blocking=False))
+            except filelock.Timeout:
                 raise InputError(
                     f"Another process is training in {self.path}. Stop it, or use another --out."
                 ) from None
-            except OSError as error:  # some cluster file systems are mounted without locks
-                log.warning(f"Cannot lock {self.path}: {error.strerror}. Nothing keeps a second process out.")
+            except (OSError, NotImplementedError) as error:  # some cluster file systems are mounted without locks
+                log.warning(f"Cannot lock {self.path}: {error}. Nothing keeps a second process out.")
             yield
 
     def append(self, name: str, rows: Iterable[Mapping[str, Any]]) -> None:
@@ -83,13 +86,7 @@ class RunFolder:
     def rows(self, name: str) -> Iterator[dict[str, Any]]:
         """The rows of a log, without a last one that is still being written."""
         if (self.path / name).is_file():
-            with (self.path / name).open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    try:
-                        if line.endswith(b"\n") and line.strip():
-                            yield json.loads(line)
-                    except (ValueError, RecursionError):
-                        raise InputError(f"{self.path / name}, line {number}: not valid JSON.") from None
+            yield from read_rows(self.path / name)
 
     def log_sizes(self) -> dict[str, int]:
         """Flush the logs to disk, and say how far they go."""
@@ -103,15 +100,15 @@ class RunFolder:
         """Drop what was written after a checkpoint, since it is about to be played again."""
         kept = to.state()["log_sizes"] if to else {}
         with writing(self.path):
-            for name, size in self.log_sizes().items():
-                os.truncate(self.path / name, min(size, kept.get(name, 0)))
+            for name in self.log_sizes():
+                cut_back(self.path / name, to.update if to else -1, kept.get(name, 0))
             for path in self._checkpoint_paths():
                 if to is None or path.name > to.path.name:
                     aside = path.with_name(f"damaged-{path.name}")
                     shutil.rmtree(aside, ignore_errors=True)
                     path.rename(aside)
             for leftover in (self.path / "checkpoints").glob(f".*{PARTIAL}"):
-                shutil.rmtree(leftover)
+                shutil.rmtree(leftover, ignore_errors=True)
 
     def results(self) -> dict[str, Any] | None:
         return read_json(self.path / RESULTS) if (self.path / RESULTS).is_file() else None
