@@ -1,4 +1,5 @@
 import codecs
+import json
 from typing import get_args
 
 import pytest
@@ -151,11 +152,18 @@ def test_classes_are_found_beside_the_recipe(file):
         BLOCK.replace("\n", "\r\n"),
         BLOCK.replace("\n", "  # 注释\n\n"),
         BLOCK.upper(),
+        BLOCK.replace(" ", "\xa0"),
+        json.dumps(parse_yaml(BLOCK, "block"), indent="\t"),
         "---\n" + BLOCK.replace("512", '"512"').replace(" 8", " 8.0") + "loss:\n",
     ],
 )
 def test_a_file_as_people_save_it(saved, file):
     assert kuhn(config=file(saved, "saved.yaml")) == kuhn(config=file(BLOCK))
+
+
+def test_a_text_may_be_empty_or_hold_an_emoji(file):
+    assert load_recipe(file("extends: ' kuhn '\ndescription:")).description == ""
+    assert kuhn(config=file(json.dumps({"description": "a\xa0🃏"}))).description == "a\xa0🃏"
 
 
 def test_values_are_read_as_typed():
@@ -202,7 +210,7 @@ ALIAS_BOMB = "a0: &a0 [x, x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' 
 MERGE_BOMB = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(15))
 BAD_FILES = {
     "repeat": ("seed: 1\nSeed: 2", "line 2.*given twice"),
-    "tab": ("training:\n\tupdates: 3", "line 2"),
+    "tab": ("training:\n\tupdates: 3", "line 2.*spaces in place of tabs"),
     "list": ("- kuhn", "not a list"),
     "unknown key": ("extends: kuhn\nsed: 1", "Did you mean 'seed'"),
     "no environment": ("seed: 1", "'env' is required"),

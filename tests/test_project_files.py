@@ -195,6 +195,14 @@ def test_a_template_that_is_not_used_is_named(name, tmp_path, caplog):
     assert warning.startswith(f"{tmp_path / name} is not used")
 
 
+def test_spaces_at_line_ends_count_only_in_a_stored_template(tmp_path):
+    write(tmp_path / "prompts/system.j2", text := "{% if rules %} \t\nA\n{% endif %} \nB")
+    settings = amend(AgentSettings(), {"prompts.folder": str(tmp_path / "prompts")})
+    assert read_templates(settings)["system.j2"] == "{% if rules %}\nA\n{% endif %}\nB"
+    write(tmp_path / "agent.json")
+    assert read_templates(settings)["system.j2"] == text
+
+
 MADE_UP = "0a1b2c3d" * 4
 
 

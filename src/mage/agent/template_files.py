@@ -9,6 +9,7 @@ from pathlib import Path
 from mage.config.agent import AgentSettings
 from mage.config.files import read_text, visible_files
 from mage.errors import InputError, suggest
+from mage.runs.checkpoint import AGENT_FILE
 
 log = logging.getLogger(__name__)
 
@@ -18,8 +19,8 @@ _TEMPLATE_SUFFIXES = {".j2", ".jinja", ".jinja2", ".tmpl", ".tpl"}
 
 
 @cache  # one command makes several briefings
-def _name_unused(path: Path, hint: str) -> None:
-    log.warning(f"{path} is not used: a template is a .j2 file directly in prompts.folder. {hint}")
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 def _meant_as_template(path: Path, names: Collection[str]) -> bool:
@@ -35,12 +36,27 @@ def own_templates(folder: Path, names: Collection[str]) -> dict[str, Path]:
         name = path.name.lower()
         if path.parent != folder or not name.endswith(".j2"):
             if _meant_as_template(path, names):
-                _name_unused(path, suggest(name, names))
+                hint = suggest(name, names)
+                _warn_once(f"{path} is not used: a template is a .j2 file directly in prompts.folder. {hint}")
         elif name not in names:
             raise InputError(f"Unknown template {path}. {suggest(name, names)}")
         elif own.setdefault(name, path) != path:
             raise InputError(f"{own[name]} and {path} are the same template. Keep one.")
     return own
+
+
+def trimmed(text: str) -> str:
+    """Without spaces at the ends of lines. After a tag, they would add a blank line to the prompt."""
+    return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+
+
+def _read(path: Path) -> str:
+    text = read_text(path, MAX_TEMPLATE_BYTES)
+    if (path.parent.parent / AGENT_FILE).is_file():  # a stored agent was trained on exactly this text
+        return text
+    if not text.strip():
+        _warn_once(f"The template {path} is empty.")
+    return trimmed(text)
 
 
 def read_templates(settings: AgentSettings) -> dict[str, str]:
@@ -50,4 +66,4 @@ def read_templates(settings: AgentSettings) -> dict[str, str]:
         if not (own := own_templates(Path(settings.prompts.folder).expanduser(), files)):
             raise InputError(f"prompts.folder: {settings.prompts.folder} holds no .j2 template.")
         files |= own
-    return {name: read_text(path, MAX_TEMPLATE_BYTES) for name, path in files.items()}
+    return {name: _read(path) for name, path in files.items()}

@@ -20,14 +20,13 @@ from mage.config.stored import implied_settings, stored_paths
 from mage.errors import InputError
 from mage.models.budget import Budget
 from mage.runs.atomic import encode, to_json
-from mage.runs.checkpoint import MANIFEST, WEIGHTS
+from mage.runs.checkpoint import AGENT_FILE, MANIFEST, WEIGHTS
 from mage.runs.folder import find_checkpoint
 from mage.runs.versions import read_json, stamped
 
 if TYPE_CHECKING:
     from mage.models.local import LocalModel
 
-AGENT_FILE = "agent.json"
 PROMPTS = "prompts"
 PLAYBOOK, PLAYBOOKS = "playbook.md", "playbooks"
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from mage.agent.briefing import Briefing
 from mage.agent.memory import Memory
 from mage.agent.playbook import load_library, load_playbook
-from mage.agent.template_files import MAX_TEMPLATE_BYTES, own_templates
-from mage.api.policies import AGENT_FILE, PLAYBOOK, PLAYBOOKS, PROMPTS
+from mage.agent.template_files import MAX_TEMPLATE_BYTES, own_templates, trimmed
+from mage.api.policies import PLAYBOOK, PLAYBOOKS, PROMPTS
 from mage.config.files import read_text
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
+from mage.runs.checkpoint import AGENT_FILE
 from mage.runs.folder import RunFolder
 from mage.runs.versions import read_json
 
@@ -42,7 +43,7 @@ def warn_of_edits(recipe: Recipe, briefing: Briefing, folder: RunFolder) -> None
         return
     own = own_templates(Path(recipe.prompts.folder).expanduser(), briefing.templates) if recipe.prompts.folder else {}
     for name, path in own.items():
-        if read_text(path, MAX_TEMPLATE_BYTES) != briefing.templates[name]:
+        if trimmed(read_text(path, MAX_TEMPLATE_BYTES)).strip() != trimmed(briefing.templates[name]).strip():
             log.warning(f"The template {path} has changed, and the run keeps its own copy. {_ADVICE}")
     source, stored = recipe.memory.playbook_from, briefing.settings.memory.playbook_from
     if source and stored and Path(source).expanduser().exists() and _playbooks(source) != _playbooks(stored):

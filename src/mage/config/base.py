@@ -35,6 +35,8 @@ class Settings(BaseModel):
             raise ValueError("expected a number")
         if isinstance(value, str) and value.lower() in _words(annotation):
             return value.lower()
+        if value is None and annotation is str and cls.model_fields[str(info.field_name)].default == "":
+            return ""
         if value is None and get_origin(annotation) is Literal and "none" in get_args(annotation):
             return "none"
         return value

@@ -19,6 +19,7 @@ _LITTER = re.compile(
     r"|~\$.*|.*~|#.*#",
     re.IGNORECASE,
 )
+_LAYOUT = re.compile(r"^[ \xa0-]*([\w.-]+:[ \xa0]+)?", re.MULTILINE)  # what comes before a line's value
 # PyYAML's own floats need a point and a signed exponent, so it takes 1e-4, 1.5e3 and -.5 for text.
 _FLOAT = re.compile(r"[-+]?((\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d{1,2}|\.\d+)$", re.ASCII)
 
@@ -84,6 +85,12 @@ def _float(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> float | str:
     return str(node.value) if ":" in node.value else loader.construct_yaml_float(node)
 
 
+def _text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> str:
+    # JSON writes an emoji as two escapes, which PyYAML leaves apart.
+    return loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+_Loader.add_constructor("tag:yaml.org,2002:str", _text)
 yaml.add_implicit_resolver("tag:yaml.org,2002:float", _FLOAT, list("-+.0123456789"), _Loader, _Dumper)
 _Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 _Loader.add_constructor("tag:yaml.org,2002:float", _float)
@@ -114,12 +121,16 @@ def _check_size(text: str, source: str) -> None:
 
 
 def parse_yaml(text: str, source: str) -> Any:
+    text = _LAYOUT.sub(lambda found: found[0].replace("\xa0", " "), text)  # as copied from a web page
+    if text.lstrip().startswith("{"):  # JSON may be indented with tabs
+        text = re.sub(r"(?m)^\t+", " ", text)
     try:
         _check_size(text, source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from None
+        hint = " Write spaces in place of tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, LookupError) as error:  # a tag such as !!bool can raise the last two
         raise InputError(f"{source}: not valid YAML: {error}") from None
 

@@ -65,7 +65,7 @@ def _read_file(path: Path, depth: int = 0) -> list[_Source]:
     layer.pop("versions", None)
     _find_classes(layer, path.parent)
     parent = layer.pop("extends", None)
-    earlier = _read_named(str(parent), path.parent, depth + 1) if parent else []
+    earlier = _read_named(str(parent).strip(), path.parent, depth + 1) if parent else []
     return [*earlier, _Source(layer, path)]
 
 

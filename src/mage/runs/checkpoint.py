@@ -13,6 +13,7 @@ from mage.runs.atomic import encode, staged, to_json
 from mage.runs.versions import NewerFormatError, read_json, stamped
 
 MANIFEST = "manifest.json"
+AGENT_FILE = "agent.json"
 STATE = "state.json"
 WEIGHTS = "weights.safetensors"
 OPTIMIZER = "optimizer.safetensors"
