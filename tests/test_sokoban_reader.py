@@ -1,16 +1,27 @@
+import logging
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 from mage.envs.protocol import Ending, Task
 from mage.envs.sokoban.environment import Sokoban, SokobanOptions
-from mage.envs.sokoban.reader import read_file, read_levels
+from mage.envs.sokoban.reader import read_levels
 from mage.errors import InputError
 
 PLAIN = "  ####\n###  #\n#+$* ##\n#     #\n#######\n"
 GRID = "#######\n###--##\n#+$*-##\n#-----#\n#######"
 SMALL = "#####\n#@$.#\n#####\n"
+
+
+def read_file(path):
+    return read_levels(path)[path]
+
+
+@pytest.fixture(autouse=True)
+def _notices_reach_caplog(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mage"), "propagate", True)
 
 
 @pytest.fixture
@@ -45,14 +56,25 @@ def write(tmp_path):
         f"Título: café\n{PLAIN}".encode("latin-1"),
         f"; 1\nLevel #1\n{PLAIN}Title: Bob #2\nAuthor: p. b.\nSolution:\n3rdLLuR\n",
         f"#1\n{PLAIN}\n-----\n\n########\n\n",
+        f"#############\n# My levels #\n#############\n\n{PLAIN}",
+        f"#######\n#     #\n#  A  #\n#######\n\n{PLAIN}",
+        f"### Level 1 ###\n{PLAIN}### The end ###\n",
+        f"### 120 ###\n{PLAIN}",
+        f"#=-=-=#\n{PLAIN}",
+        "".join(f"\t{row}\n" for row in PLAIN.splitlines()),
+        "".join(f"  {row}\n".replace("    ", "\t", row.startswith(" ")) for row in PLAIN.splitlines()),
         f"# My level\n{PLAIN}Comment:\n{SMALL}Comment-End:\n",
     ],
 )
-def test_every_spelling_gives_the_same_level(write, content):
+def test_every_spelling_gives_the_same_level(write, content, caplog):
     assert [level.grid() for level in read_file(write(content))] == [GRID]
+    assert not caplog.text
 
 
-@pytest.mark.parametrize("between", ["\n", "; 2\n", "Level 2\n", "Title: one\nR\n", "2\n", "#2\n"])
+@pytest.mark.parametrize(
+    "between",
+    ["\n", "; 2\n", "Level 2\n", "Title: one\nR\n", "2\n", "#2\n", "", "## Two ##\n", "## 2 ##\n", "# 2/9 #\n"],
+)
 def test_levels_keep_their_order(write, between):
     assert [level.grid() for level in read_file(write(SMALL + between + PLAIN))] == [SMALL.strip(), GRID]
 
@@ -72,6 +94,7 @@ def test_boxes_on_goals_outside_the_room_are_decoration(write):
         ("#####\n#@x.#\n#####", 6, "unknown symbol 'x'"),
         ("#####\n#@$.x\n#####", 6, "unknown symbol 'x'"),
         ("######\n#@$.\t#\n######", 6, r"unknown symbol '\\t'"),
+        ("> #####\n> #@$.#\n> #####", 6, "unknown symbol '>'"),
         ("######\n#@$#.#\n######", 6, "walled off"),
         ("####\n#@*#\n####", 5, "already solved"),
         ("5#|#@$.#|5(#", 5, "brackets"),
@@ -80,9 +103,19 @@ def test_boxes_on_goals_outside_the_room_are_decoration(write):
         ("101#|#@$.#|5#", 5, "limit"),
     ],
 )
-def test_a_broken_level_is_named_with_its_line(write, level, line, problem):
-    with pytest.raises(InputError, match=f"levels.xsb, line {line}: level 2 .*{problem}"):
-        read_file(write(f"{SMALL}\n{level}\n"))
+def test_a_broken_level_is_named_with_its_line_and_skipped(write, level, line, problem, caplog):
+    assert [each.grid() for each in read_file(write(f"{SMALL}\n{level}\n\n{PLAIN}"))] == [SMALL.strip(), GRID]
+    assert re.search(f"levels.xsb, line {line}: level 2 .*{problem}", caplog.text)
+    with pytest.raises(InputError, match=f"level 1 .*{problem}"):
+        read_file(write(level))
+
+
+def test_a_folder_is_played_without_its_unusable_files(write, tmp_path, caplog):
+    write(SMALL, "good.xsb")
+    write(b"\x01\x02\0\0\x03", "binary.txt")
+    write("####\n#@*#\n####\n\n" * 9, "solved.xsb")
+    assert sum(map(len, read_levels(tmp_path).values())) == 1
+    assert "binary.txt" in caplog.text and "5 more" in caplog.text and "Skipped 10" in caplog.text
 
 
 def test_a_missing_or_empty_file_is_refused(write, tmp_path):

@@ -1,6 +1,7 @@
 """WebShop on a three-product catalogue worked by hand, and on the generated one."""
 
 import json
+import logging
 from random import Random
 
 import pytest
@@ -11,6 +12,7 @@ pytest.importorskip("Stemmer", reason="needs the webshop extra")
 from mage.envs.protocol import Ending, Task
 from mage.envs.webshop import WebShop, environment, search
 from mage.envs.webshop.options import WebShopOptions
+from mage.envs.webshop.prices import read_price
 from mage.errors import InputError
 
 MUG = {
@@ -167,6 +169,39 @@ def test_sets_and_hash_ignore_file_order_and_how_files_were_saved(data):
     assert (after.data_version, after.items("test")) == (before.data_version, before.items("test"))
     (data / "Items_Shuffle.JSON").write_text(json.dumps([RUG, CUP, {**MUG, "pricing": "$5"}]))
     assert open_shop(data).data_version != before.data_version
+
+
+@pytest.mark.parametrize(
+    ("spellings", "ends"),
+    [
+        (["$12.50", "12.50", "$12,50", "12,5 $", "USD 12.50", "US $12.50", "＄12.50", "Now $12.50!", 12.5], [12.5]),
+        (["$1,299", "1,299.00", "$1.299,00", "1\xa0299,00", "$1'299", "1299 dollars"], [1299]),
+        (["$.99", "0,99"], [0.99]),
+        (["$5 - $7.50", "5–7.50", "$5 to 7,50", "$5.00$7.50"], [5, 7.5]),
+        (["", " ", None], [100]),
+    ],
+)
+def test_a_price_in_any_usual_spelling(spellings, ends):
+    assert [read_price(spelling) for spelling in spellings] == [ends] * len(spellings)
+
+
+@pytest.mark.parametrize("pricing", ["Call us", "$1.299", "12 €", "$1,2,3", "-$5", -5])
+def test_a_price_that_is_unclear_is_named_and_never_replaced(data, pricing, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mage"), "propagate", True)
+    (data / "items_shuffle.json").write_text(json.dumps([MUG, {**CUP, "pricing": pricing}]))
+    assert list(open_shop(data).products) == ["A1"]
+    assert str(pricing) in caplog.text and "'A2'" in caplog.text
+
+
+def test_ids_and_keys_are_matched_in_any_case_and_strays_are_named(data, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mage"), "propagate", True)
+    before = open_shop(data)
+    mug = {key.title(): value for key, value in MUG.items()} | {"Pricing": 985.5, "Product_Category": None}
+    (data / "items_shuffle.json").write_text(json.dumps([mug, CUP, RUG]))
+    (data / "items_ins_v2.json").write_text(json.dumps({"a1": NOTES["A1"], " A2": NOTES["A2"], "Z9": {}}))
+    after = open_shop(data)
+    assert (after.data_version, after.goals) == (before.data_version, before.goals)
+    assert "'ELEVENCHARS'" in caplog.text and "'Z9'" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,19 @@
 """Read levels from XSB/SOK files."""
 
+import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
+from textwrap import dedent
 
 from mage.config.files import read_text
+from mage.envs.sokoban.boards import FOREIGN, SPELLINGS, Line, boards, is_row
 from mage.envs.sokoban.level import Level, around, cells, flood
 from mage.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_SIDE = 100
@@ -15,60 +21,21 @@ MAX_NESTING = 10
 SUFFIXES = (".xsb", ".sok", ".txt")
 
 _TOO_LARGE = f"is larger than the limit of {MAX_SIDE} by {MAX_SIDE}"
-_SPELLINGS = str.maketrans("pPbB-_\xa0", "@+$*   ")
-_FOREIGN = re.compile(r"[^#@+$*. 0-9()|]")
-_STARTS_WITH_WALL = re.compile(r"[\s0-9()]*#")
 _RUN = re.compile(r"([0-9]+)([^0-9()])")
 _GROUP = re.compile(r"([0-9]*)\(([^()]*)\)")
-_COMMENT_END = re.compile(r"comment[-_ ]?end\b.*", re.IGNORECASE)
-
-
-class _Line(NamedTuple):
-    number: int
-    text: str
+_TAB_WIDTHS = (2, 4, 8)
+_NOTICES = 5
 
 
 class _BrokenLevelError(Exception):
-    def __init__(self, line: _Line, problem: str) -> None:
+    def __init__(self, line: Line, problem: str) -> None:
         self.line, self.problem = line, problem
 
 
-def _without_comments(text: str) -> list[str]:
-    lines = [line.partition(";")[0].rstrip() for line in text.split("\n")]
-    opened = None
-    for index, line in enumerate(lines):
-        if _COMMENT_END.fullmatch(line.strip()) and opened is not None:
-            lines[opened:index], opened = [""] * (index - opened), None
-        elif line.strip().lower() == "comment:":
-            opened = index
-    return lines
-
-
-def _boards(text: str) -> Iterator[list[_Line]]:
-    """Each run of board lines. A mistyped row stays in its board, to be reported rather than skipped."""
-    lines = [*_without_comments(text), ""]
-    symbols = [line.translate(_SPELLINGS).rstrip() for line in lines]
-    clean = ["#" in row and not _FOREIGN.search(row) and not row[-1].isdigit() for row in symbols]
-    board: list[_Line] = []
-    for index, row in enumerate(symbols):
-        above, below = bool(board), index + 1 < len(lines) and clean[index + 1]
-        starts, ends = bool(_STARTS_WITH_WALL.match(row)), row.endswith("#")
-        mistyped = (starts and ends and (above or below)) or (
-            above and below and (starts or ends) and bool(re.search(r"[@+$]", row))
-        )
-        boxed_in = above and below and "*" in row and not _FOREIGN.search(row)
-        if clean[index] or mistyped or boxed_in:
-            board.append(_Line(index + 1, lines[index]))
-        elif board:
-            if len(board) > 1 or board[0].text.strip("# "):  # else it is a ruled line
-                yield board
-            board = []
-
-
-def _expand(line: _Line) -> list[_Line]:
+def _expand(line: Line) -> list[Line]:
     """The rows that a line stands for, with run lengths written out."""
-    text = line.text.translate(_SPELLINGS)
-    if foreign := _FOREIGN.search(text):
+    text = line.text.translate(SPELLINGS)
+    if foreign := FOREIGN.search(text):
         raise _BrokenLevelError(line, f"has the unknown symbol {foreign[0]!r}. Use # @ + $ * . and space")
     room = 2 * MAX_SIDE * MAX_SIDE
 
@@ -88,11 +55,11 @@ def _expand(line: _Line) -> list[_Line]:
     if re.search(r"[0-9()]", text):
         problem = f"has a count with nothing to repeat, or brackets that are unmatched or over {MAX_NESTING} deep"
         raise _BrokenLevelError(line, problem)
-    return [_Line(line.number, row.rstrip()) for row in text.rstrip("| ").split("|")]
+    return [Line(line.number, row.rstrip()) for row in text.rstrip("| ").split("|")]
 
 
-def _rows(board: list[_Line]) -> list[_Line]:
-    rows: list[_Line] = []
+def _rows(board: list[Line]) -> list[Line]:
+    rows: list[Line] = []
     for line in board:
         rows += _expand(line)
         if len(rows) > MAX_SIDE:
@@ -100,10 +67,10 @@ def _rows(board: list[_Line]) -> list[_Line]:
     if max(len(row.text) for row in rows) > MAX_SIDE:
         raise _BrokenLevelError(board[0], _TOO_LARGE)
     indent = min((len(row.text) - len(row.text.lstrip()) for row in rows if row.text), default=0)
-    return [_Line(row.number, row.text[indent:]) for row in rows]
+    return [Line(row.number, row.text[indent:]) for row in rows]
 
 
-def _build(board: list[_Line]) -> Level:
+def _build(board: list[Line]) -> Level:
     rows = _rows(board)
     width, height = max(1, *(len(row.text) for row in rows)), len(rows)
     backwards = "".join(row.text.ljust(width) for row in rows)[::-1]
@@ -111,7 +78,7 @@ def _build(board: list[_Line]) -> Level:
     def where(symbols: str) -> int:
         return int(backwards.translate({ord(each): "01"[each in symbols] for each in "#@+$*. "}), 2)
 
-    def row_of(mask: int) -> _Line:
+    def row_of(mask: int) -> Line:
         return rows[(next(cells(mask)).bit_length() - 1) // width]
 
     player, boxes, goals, free = where("@+"), where("$*"), where(".*+"), where("@+$*. ")
@@ -133,24 +100,84 @@ def _build(board: list[_Line]) -> Level:
     return Level(width, height, floor, goals & floor, boxes & floor, player)
 
 
-def read_file(path: Path) -> list[Level]:
-    """A file's levels in order."""
-    levels: list[Level] = []
-    for board in _boards(read_text(path, MAX_BYTES, fallback="latin-1")):
-        try:
-            levels.append(_build(board))
-        except _BrokenLevelError as error:
-            name = f"level {len(levels) + 1} (lines {board[0].number} to {board[-1].number})"
-            raise InputError(f"{path}, line {error.line.number}: {name} {error.problem}.") from None
-    return levels
+def _with_spaces(board: list[Line], tab_width: int) -> list[Line]:
+    indents = (line.text.removesuffix(line.text.lstrip()) for line in board)
+    return [
+        Line(line.number, indent.expandtabs(tab_width) + line.text.lstrip())
+        for line, indent in zip(board, indents, strict=True)
+    ]
+
+
+def _level(board: list[Line]) -> Level:
+    """A tab has no agreed width, so an indent with tabs is read only if it gives one level, whatever the width."""
+    if not any("\t" in line.text for line in board):
+        return _build(board)
+    readings = {}
+    for width in _TAB_WIDTHS:
+        with suppress(_BrokenLevelError):
+            level = _build(_with_spaces(board, width))
+            readings[level.digest] = level
+    if len(readings) == 1:
+        return readings.popitem()[1]
+    texts = dedent("\n".join(line.text for line in board)).split("\n")
+    return _build([line._replace(text=text) for line, text in zip(board, texts, strict=True)])  # names the fault
+
+
+def _first_level(board: list[Line]) -> tuple[Level, list[Line]]:
+    """A level, and any lines of further ones that follow it with no blank line between."""
+    try:
+        return _level(board), []
+    except _BrokenLevelError:
+        players = [index for index, line in enumerate(board[: 2 * MAX_SIDE]) if re.search("[@+pP]", line.text)]
+        for end in range(players[0] + 1, players[-1] + 1) if players else ():
+            with suppress(_BrokenLevelError):
+                return _level(board[:end]), list(dropwhile(lambda line: not is_row(line.text), board[end:]))
+        raise
+
+
+def _read(path: Path) -> Iterator[Level | str]:
+    """Each of a file's levels in order, or what is wrong with it."""
+    number = 0
+    for board in boards(read_text(path, MAX_BYTES, fallback="latin-1")):
+        while board:
+            number += 1
+            try:
+                level, board = _first_level(board)
+            except _BrokenLevelError as error:
+                name = f"level {number} (lines {board[0].number} to {board[-1].number})"
+                yield f"{path}, line {error.line.number}: {name} {error.problem}."
+                break
+            yield level
+
+
+def _level_files(folder: Path) -> list[Path]:
+    return [file for file in sorted(folder.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()]
+
+
+def _report(problems: list[str], usable: int) -> None:
+    more = len(problems) - _NOTICES
+    listed = "\n".join([*problems[:_NOTICES], *[f"There are {more:,} more."] * (more > 0)])
+    if not usable:
+        raise InputError(listed)
+    log.warning(f"{listed}\nSkipped {len(problems):,}. Only the other {usable:,} are played, and counted by --task.")
 
 
 def read_levels(path: Path) -> dict[Path, list[Level]]:
-    """The levels of a file, or of each level file under a folder."""
+    """The levels of a file, or of each level file under a folder. Unusable ones are skipped, with a notice."""
     path = path.expanduser()
-    files = sorted(file for file in path.rglob("*") if file.suffix.lower() in SUFFIXES) if path.is_dir() else [path]
-    levels = {file: read_file(file) for file in files}
-    if not any(levels.values()):
+    levels: dict[Path, list[Level]] = {}
+    problems: list[str] = []
+    for file in _level_files(path) if path.is_dir() else [path]:
+        try:
+            found = list(_read(file))
+        except InputError as error:
+            found = [str(error)]
+        levels[file] = [each for each in found if isinstance(each, Level)]
+        problems += [each for each in found if isinstance(each, str)]
+    usable = sum(map(len, levels.values()))
+    if problems:
+        _report(problems, usable)
+    if not usable:
         raise InputError(
             f"{path} holds no Sokoban level. env.levels takes an XSB/SOK file, with rows such as #@$.#, "
             f"or a folder of {', '.join(SUFFIXES)} files. "

@@ -1,37 +1,53 @@
 """Products, and the reader for WebShop's official files."""
 
-import re
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from mage.config.files import read_text
+from mage.envs.webshop.prices import UNPRICED, read_price
 from mage.errors import InputError, suggest
+
+log = logging.getLogger(__name__)
 
 MAX_FILE_BYTES = 8 << 30
 _PRODUCTS, _ATTRIBUTES = "items_shuffle", "items_ins_v2"
 _SOURCE = "The official files come from setup.sh in https://github.com/princeton-nlp/WebShop."
-_UNPRICED = 100.0
+_ID_CHARS = 10
+_EXAMPLES = 3
 
 T = TypeVar("T")
 
 
-class OptionValue(BaseModel):
+class _Entry(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, entry: Any) -> Any:
+        """Keys in any letter case, and null for a key that is left out."""
+        if not isinstance(entry, dict):
+            return entry
+        return {key.strip().lower(): value for key, value in entry.items() if value is not None}
+
+
+class OptionValue(_Entry):
     value: str
 
 
-class Listing(BaseModel):
+class Listing(_Entry):
     """An entry of `items_shuffle*.json`."""
 
     asin: str
     name: str
     full_description: str | None = None
     small_description: list[str] | str | None = None
-    pricing: str | None = None
+    pricing: str | float | None = None
     category: str = "all"
     query: str = ""
     product_category: str = ""
@@ -43,7 +59,7 @@ class Listing(BaseModel):
         return value or {}
 
 
-class Annotation(BaseModel):
+class Annotation(_Entry):
     """An entry of `items_ins_v2*.json` or `items_human_ins.json`."""
 
     attributes: list[str] = Field(default_factory=list)
@@ -81,9 +97,8 @@ class Catalogue:
     instructions: Mapping[str, list[Annotation]]
 
 
-def _price(asin: str, pricing: str | None) -> tuple[float, str]:
-    amounts = re.findall(r"\$\s*(\d[\d,]*(?:\.\d+)?)", pricing or "")[:2]
-    ends = [float(amount.replace(",", "")) for amount in amounts] or [_UNPRICED]
+def _price(asin: str, pricing: str | float | None) -> tuple[float, str]:
+    ends = read_price(pricing)
     price = Random(f"price {asin}").uniform(*ends) if len(ends) == 2 else ends[0]
     return price, " to ".join(f"${end}" for end in ends)
 
@@ -123,6 +138,44 @@ def _read(path: Path, shape: type[T]) -> T:
         raise InputError(f"{path}{place}: {error['msg']}. {_SOURCE}") from None
 
 
+def _id(asin: str) -> str:
+    """The same for every spelling that a click would take."""
+    return asin.strip().upper()
+
+
+def _by_id(entries: Mapping[str, T]) -> dict[str, T]:
+    return {_id(asin): entry for asin, entry in entries.items()}
+
+
+def _notice(path: Path, problem: str, cases: Sequence[str]) -> None:
+    if cases:
+        log.warning(f"{path}: {problem} ({len(cases):,} in all): {', '.join(cases[:_EXAMPLES])}.")
+
+
+def _products(
+    path: Path, listings: Sequence[Listing], notes: Mapping[str, Annotation], nouns: Mapping[str, list[str]]
+) -> dict[str, Product]:
+    """By `_id`. As upstream does, it keeps a product's first listing, and none with an id of nan or a long one."""
+    products: dict[str, Product] = {}
+    odd_ids, odd_prices = [], []
+    for listing in listings:
+        listing.asin, key = listing.asin.strip(), _id(listing.asin)
+        if key == "NAN" or key in products:
+            continue
+        if not 0 < len(key) <= _ID_CHARS:
+            odd_ids.append(f"{listing.asin!r:.40}")
+            continue
+        try:
+            products[key] = make_product(listing, notes[key].attributes if key in notes else [], nouns.get(key))
+        except ValueError:
+            odd_prices.append(f"{listing.pricing!r:.40} of {listing.asin!r}")
+    _notice(path, f"products are left out, since their asin is not of 1 to {_ID_CHARS} characters", odd_ids)
+    _notice(path, "products are left out, since their pricing is no clear amount such as $1,299.00", odd_prices)
+    if listings and all(listing.pricing in (None, "") for listing in listings):
+        log.warning(f"{path}: no product has a `pricing`, so each costs ${UNPRICED:g}.")
+    return products
+
+
 def read_catalogue(folder: Path, name: str | None = None, human: bool = False) -> Catalogue:
     try:
         files = {path.name.lower(): path for path in sorted(folder.iterdir()) if path.is_file()}
@@ -139,15 +192,19 @@ def read_catalogue(folder: Path, name: str | None = None, human: bool = False) -
         raise InputError(f"env.catalogue: {folder} has no catalogue {name!r}. {suggest(name, candidates)}")
     smallest = min(candidates, key=lambda file: files[file].stat().st_size, default=f"{_PRODUCTS}*.json")
     chosen = name.lower() if name else smallest
-    listings = _read(require(chosen), list[Listing])
-    notes = _read(require(chosen.replace(_PRODUCTS, _ATTRIBUTES)), dict[str, Annotation])
-    nouns = _read(path, dict[str, list[str]]) if (path := files.get("title_nouns.json")) else {}
+    listings_file, notes_file = require(chosen), require(chosen.replace(_PRODUCTS, _ATTRIBUTES))
+    listings = _read(listings_file, list[Listing])
+    notes = _by_id(_read(notes_file, dict[str, Annotation]))
+    nouns = _by_id(_read(path, dict[str, list[str]])) if (path := files.get("title_nouns.json")) else {}
+    products = _products(listings_file, listings, notes, nouns)
+    listed = {_id(listing.asin) for listing in listings}
+    _notice(notes_file, f"ids are of no product in {chosen}", [f"{key!r:.40}" for key in notes if key not in listed])
 
-    products: dict[str, Product] = {}
-    for listing in listings:
-        asin = listing.asin
-        if asin != "nan" and len(asin) <= 10 and asin not in products:
-            products[asin] = make_product(listing, notes[asin].attributes if asin in notes else [], nouns.get(asin))
-    if human:
-        return Catalogue(chosen, products, _read(require("items_human_ins.json"), dict[str, list[Annotation]]))
-    return Catalogue(chosen, products, {asin: [note] for asin, note in notes.items()})
+    instructions = {key: [note] for key, note in notes.items()}
+    if human:  # this file covers the whole shop, so most of its ids are in no smaller catalogue
+        instructions = _by_id(_read(require("items_human_ins.json"), dict[str, list[Annotation]]))
+    return Catalogue(
+        chosen,
+        {product.asin: product for product in products.values()},
+        {product.asin: instructions[key] for key, product in products.items() if key in instructions},
+    )
