@@ -197,8 +197,9 @@ def test_ids_and_keys_are_matched_in_any_case_and_strays_are_named(data, caplog,
     monkeypatch.setattr(logging.getLogger("mage"), "propagate", True)
     before = open_shop(data)
     mug = {key.title(): value for key, value in MUG.items()} | {"Pricing": 985.5, "Product_Category": None}
+    mug["Category"], note = " Garden", NOTES["A1"] | {"instruction_attributes": ["Oven\xa0Safe "]}
     (data / "items_shuffle.json").write_text(json.dumps([mug, CUP, RUG]))
-    (data / "items_ins_v2.json").write_text(json.dumps({"a1": NOTES["A1"], " A2": NOTES["A2"], "Z9": {}}))
+    (data / "items_ins_v2.json").write_text(json.dumps({"a1": note, " A2": NOTES["A2"], "Z9": {}}))
     after = open_shop(data)
     assert (after.data_version, after.goals) == (before.data_version, before.goals)
     assert "'ELEVENCHARS'" in caplog.text and "'Z9'" in caplog.text

@@ -1,13 +1,23 @@
 """Products, and the reader for WebShop's official files."""
 
 import logging
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from mage.config.files import read_text
 from mage.envs.webshop.prices import UNPRICED, read_price
@@ -22,6 +32,14 @@ _ID_CHARS = 10
 _EXAMPLES = 3
 
 T = TypeVar("T")
+
+
+def _keyword(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).lower().split())
+
+
+Keyword = Annotated[str, AfterValidator(_keyword)]
+"""Text that is compared or grouped, so that its case, width and spacing must not count."""
 
 
 class _Entry(BaseModel):
@@ -48,7 +66,7 @@ class Listing(_Entry):
     full_description: str | None = None
     small_description: list[str] | str | None = None
     pricing: str | float | None = None
-    category: str = "all"
+    category: Keyword = "all"
     query: str = ""
     product_category: str = ""
     customization_options: dict[str, list[OptionValue] | None] = Field(default_factory=dict)
@@ -62,9 +80,9 @@ class Listing(_Entry):
 class Annotation(_Entry):
     """An entry of `items_ins_v2*.json` or `items_human_ins.json`."""
 
-    attributes: list[str] = Field(default_factory=list)
+    attributes: list[Keyword] = Field(default_factory=list)
     instruction: str | None = None
-    instruction_attributes: list[str] | None = None
+    instruction_attributes: list[Keyword] | None = None
     instruction_options: list[str] = Field(default_factory=list)
 
 
