@@ -1,3 +1,4 @@
+import json
 import logging
 import random
 import subprocess
@@ -83,16 +84,165 @@ def test_an_illegal_action_does_not_dodge_the_cost_of_a_step():
     assert "was played for you" in step.observation
 
 
-def test_gem_hides_the_number_that_its_seed_gives():
+def test_gem_hides_the_number_that_the_task_gives():
     env = make(GUESS)
     for seed in range(5):
-        episode = env.start(Task(), seed)
+        episode = env.start(Task(seed), 99)
         assert episode.opening.actions == ("\\boxed{...}",)
         assert episode.demonstrate((), random.Random(0)).startswith("\\boxed{")
         step = episode.step(f"\\boxed{{{random.Random(seed).randint(1, 10)}}}")
         assert (step.reward, step.ending) == (1, Ending.WIN)
     [step] = play(env, ["five"])[1]
     assert (step.valid, step.reward, step.ending) == (False, -0.1, Ending.LOSS)
+
+
+def bare(episode):
+    """The library's own game."""
+    game = episode.inner._game
+    return game._bare if hasattr(game, "_bare") else game.env.unwrapped
+
+
+def mines(episode, move):
+    episode.step(move)
+    return bare(episode).grid
+
+
+SECRETS = {
+    GUESS: lambda episode: bare(episode).game_number,
+    "gymnasium:gem:game:Minesweeper-v0-easy": lambda episode: mines(episode, "\\boxed{reveal 0 0}"),
+    "textarena:Minesweeper-v0": lambda episode: mines(episode, "[0 0]"),
+    "textarena:Mastermind-v0": lambda episode: bare(episode).state.game_state["secret_code"],
+    "textarena:Bandit-v0": lambda episode: bare(episode).state.game_state["ground_truth"],
+}
+
+
+@pytest.mark.parametrize("name", SECRETS)
+def test_a_secret_follows_the_task_unless_told_otherwise(name, caplog):
+    def count(env, plays):
+        return len({str(SECRETS[name](env.start(Task(task), seed))) for task, seed in plays})
+
+    one_task, one_seed = [(1, n) for n in range(5)], [(n, 1) for n in range(5)]
+    redrawn = make(name, keep_task=False)
+    assert count(redrawn, one_task) > count(redrawn, one_seed) == 1
+    assert "keep_task" not in caplog.text
+    kept = make(name)
+    assert count(kept, one_seed) > count(kept, one_task) == 1
+    assert "keeps its hidden task" in caplog.text
+    assert kept.data_version != redrawn.data_version
+
+
+@pytest.mark.parametrize("name", ["gymnasium:Blackjack-v1", "textarena:Blackjack-v0", "textarena:LiarsDice-v0-small"])
+def test_a_deal_is_not_a_secret_to_keep(name, caplog):
+    def openings(env):
+        task = Task(1, opponent=GUEST if env.seats == 2 else None)
+        return len({env.start(task, seed).opening.observation for seed in range(5)})
+
+    assert openings(make(name)) > 1 == openings(make(name, keep_task=True))
+    assert "dealt afresh" in caplog.text
+
+
+def test_a_kept_task_has_fresh_dice():
+    for env, actions in (
+        (make("textarena:Bandit-v0"), ["[red]"] * 15),
+        (make("gymnasium:CliffWalkingSlippery-v1", keep_task=True), [0] * 15),
+    ):
+        first, again, other = (play(env, actions, Task(1), seed)[1] for seed in (0, 0, 1))
+        assert first == again != other
+
+
+def test_the_bandit_pays_most_for_its_best_button():
+    def final(button, **options):
+        episode, steps = play(make("textarena:Bandit-v0", **options), [f"[{button}]"] * 21)
+        return steps[-1], bare(episode).state.game_state["ground_truth"]
+
+    means = final("red")[1]
+    for button, mean in means.items():
+        step, regret = final(button)[0], max(means.values()) - mean
+        assert (step.reward, step.ending) == ((-regret, Ending.LOSS) if regret else (1, Ending.WIN))
+        assert ("incorrect" in step.observation) == bool(regret)
+        assert final(button, plain_scoring=True)[0].reward == regret
+
+
+@pytest.mark.parametrize("game", ["Countdown", "Cryptarithm", "Slitherlink", "ThreeCardMonte"])
+def test_forfeiting_a_textarena_puzzle_is_a_loss_and_no_failure(game):
+    steps = play(make(f"textarena:{game}-v0"), ["junk", "junk"])[1]
+    assert [(step.valid, step.ending) for step in steps] == [(False, None), (False, Ending.LOSS)]
+
+
+def test_solving_the_fifteen_puzzle_is_a_win():
+    episode = make("textarena:FifteenPuzzle-v0").start(Task(), 0)
+    bare(episode).board[:] = [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10, 11, 12], [13, 14, None, 15]]
+    step = episode.step("[left]")
+    assert (step.reward, step.ending) == (1, Ending.WIN)
+
+
+def shortest_path(game):
+    paths = {game.s: []}
+    for state in (queue := [game.s]):
+        for move, [(_, following, _, finished)] in game.P[state].items():
+            if finished:
+                return [*paths[state], move]
+            if following not in paths:
+                paths[following] = [*paths[state], move]
+                queue.append(following)
+    raise AssertionError("no path")
+
+
+@pytest.mark.parametrize("name", ["gymnasium:CliffWalking-v1", "gymnasium:Taxi-v4"])
+def test_reaching_the_goal_wins_whatever_it_cost(name):
+    env = make(name)
+    seed = max(range(10), key=lambda seed: len(shortest_path(bare(env.start(Task(), seed)))))
+    moves = shortest_path(bare(env.start(Task(), seed)))
+    assert play(env, moves, seed=seed)[1][-1].ending is Ending.WIN
+    for options in ({"plain_scoring": True}, {"win_reward": 20}):
+        assert play(make(name, **options), moves, seed=seed)[1][-1].ending is Ending.LOSS
+
+
+LAKE = {"is_slippery": False, "reward_schedule": [0, 5, -1]}
+
+
+@pytest.mark.parametrize(
+    ("name", "kwargs", "moves", "ending"),
+    [
+        ("FrozenLake-v1", LAKE, [1, 1, 2, 2, 1, 2], Ending.WIN),
+        ("FrozenLake-v1", LAKE, [1, 2], Ending.LOSS),
+        ("CartPole-v1", {"max_episode_steps": 4}, [0, 1, 0, 1], Ending.WIN),
+        ("MountainCar-v0", {"max_episode_steps": 4}, [1] * 4, Ending.OUT_OF_TURNS),
+    ],
+)
+def test_a_gymnasium_game_is_judged_by_its_goal(name, kwargs, moves, ending):
+    assert play(make(f"gymnasium:{name}", kwargs=kwargs), moves)[1][-1].ending is ending
+
+
+def test_a_tie_at_blackjack_is_a_draw():
+    env = make("gymnasium:Blackjack-v1")
+    lasts = [play(env, [0], seed=seed)[1][-1] for seed in range(60)]
+    assert {(step.reward, step.ending) for step in lasts} == {(1, Ending.WIN), (0, Ending.DRAW), (-1, Ending.LOSS)}
+
+
+def test_a_wrong_answer_in_gem_is_a_loss():
+    assert play(make("gymnasium:gem:rg:basic_arithmetic"), ["\\boxed{no}"])[1][-1].ending is Ending.LOSS
+
+
+def test_your_own_gymnasium_game_keeps_its_secret_and_says_when_it_is_won(command, tmp_path, monkeypatch):
+    pytest.importorskip("gymnasium", reason="needs the gymnasium extra")
+    (tmp_path / "coin_game.py").write_text(
+        "import gymnasium as gym\n"
+        "class Coin(gym.Env):\n"
+        "    action_space = observation_space = gym.spaces.Discrete(2)\n"
+        "    def reset(self, seed=None, options=None):\n"
+        "        super().reset(seed=seed)\n"
+        "        self.side = self.np_random.integers(2)\n"
+        "        return 0, {}\n"
+        "    def step(self, action):\n"
+        "        return 0, -1.0, True, False, {'is_success': action == self.side}\n"
+        "gym.register('Coin-v0', Coin)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    _, out, err = command("eval", "gymnasium:coin_game:Coin-v0", "eval.samples=40", "--agent", "always:0", "--json")
+    first, _, last = json.loads(out)["episodes"]
+    assert 0 < first["success_rate"] == last["pass_at_k"] < 1  # the same call never does better on a later try
+    assert "keeps its hidden task" in err
 
 
 def test_importing_gem_leaves_logging_alone(monkeypatch, tmp_path):
@@ -163,12 +313,12 @@ def test_two_interleaved_textarena_games_go_as_they_do_alone():
         episode = env.start(Task(opponent=GUEST), seed)
         return (episode.step("[roll]") for _ in range(12))
 
-    def bare(seed):
+    def unadapted(seed):
         game = sys.modules["textarena"].make("PigDice-v0")
         game.reset(num_players=2, seed=seed)
         return (game.step("[roll]") and game.get_observation() for _ in range(12))
 
-    for start, isolated in ((adapted, True), (bare, False)):
+    for start, isolated in ((adapted, True), (unadapted, False)):
         alone = list(zip_longest(list(start(1)), list(start(2))))
         assert (list(zip_longest(start(1), start(2))) == alone) is isolated
 

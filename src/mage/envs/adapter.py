@@ -1,5 +1,6 @@
 """What the adapters share: seats, opponents, illegal actions and endings, around another library's game."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -11,9 +12,12 @@ from pydantic import Field, PositiveInt
 
 from mage.config.agent import Language
 from mage.envs.isolation import Isolation
-from mage.envs.protocol import SLOT, Ending, Environment, Episode, Opponent, Options, Step, Task
+from mage.envs.protocol import Ending, Environment, Episode, Opponent, Options, Step, Task
+from mage.envs.slots import has_slot
 from mage.errors import InputError, missing_extra, suggest
 from mage.keys import derive
+
+log = logging.getLogger(__name__)
 
 
 class Game(ABC):
@@ -27,6 +31,10 @@ class Game(ABC):
     win_reward: float = 1.0
     """The least total that wins a one-player game."""
     max_turns: int = Environment.max_turns
+    hides_task: bool = True
+    """Whether a one-player game's seed sets something to find out, and not just a deal or a roll of the dice."""
+    draws_task_late: bool = False
+    """The task is drawn after the first move, so keeping it means keeping the whole stream of chance."""
 
     @abstractmethod
     def look(self, player: int) -> Step:
@@ -35,6 +43,13 @@ class Game(ABC):
     @abstractmethod
     def play(self, action: str) -> bool:
         """Make the mover's move, and say whether the game accepted it."""
+
+    def judge(self) -> Ending | None:
+        """How a finished one-player game ended, if it says more than its total does."""
+        return None
+
+    def reseed(self, seed: int) -> None:  # noqa: B027
+        """From here on, draw from `seed` in any generator of the game's own."""
 
     def sample(self) -> str | None:
         """A random action, where they cannot be listed."""
@@ -45,7 +60,7 @@ class Game(ABC):
 
 
 def _lists_all(actions: Sequence[str]) -> bool:
-    return bool(actions) and not any(SLOT in action for action in actions)
+    return bool(actions) and not any(map(has_slot, actions))
 
 
 def _plain(action: str) -> str:
@@ -54,22 +69,29 @@ def _plain(action: str) -> str:
 
 class AdaptedEpisode(Episode):
     def __init__(self, adapter: "Adapter", task: Task, seed: int) -> None:
-        self._isolation = Isolation(seed)
+        first_seed = task.seed if adapter.keeps_task else seed
+        self._isolation = Isolation(first_seed)
         self._rng = Random(derive(seed, "random moves"))
         self._seat = task.seat
         self._hosted = task.opponent is not None and not task.opponent.scripted
         self._win_reward = adapter.win_reward
+        self._by_total = adapter.options.plain_scoring or adapter.options.win_reward is not None
         self._paid = 0.0
         self._actions: Sequence[str] = ()
         with self._isolation.active():
-            self._game = adapter.open(seed % 2**32)  # NumPy's global generator takes no larger seed
+            self._game = adapter.open(first_seed % 2**32)  # NumPy's global generator takes no larger seed
+        if adapter.keeps_task and not self._game.draws_task_late:  # the same task, with fresh dice
+            self._isolation = Isolation(dice := derive(seed, "dice"))
+            self._game.reseed(dice)
+        with self._isolation.active():
             self.opening = self._next_turn()
 
     def step(self, action: str) -> Step:
         with self._isolation.active():
             if not _lists_all(self._actions):
                 return self._next_turn(self._game.play(action))
-            if legal := next((legal for legal in self._actions if _plain(legal) == _plain(action)), None):
+            alike = (legal for legal in self._actions if _plain(legal) == _plain(action))
+            if legal := action if action in self._actions else next(alike, None):
                 return self._next_turn(self._game.play(legal))
             # Standing still would dodge a game's step costs, and many libraries raise on an illegal move.
             player, substitute = self._game.mover, self._play_at_random(self._actions)
@@ -103,6 +125,8 @@ class AdaptedEpisode(Episode):
         if len(totals) == 2:
             lead = totals[player] - totals[1 - player]
             return Ending.WIN if lead > 0 else Ending.LOSS if lead < 0 else Ending.DRAW
+        if not self._by_total and (ending := self._game.judge()):
+            return ending
         if totals[player] >= self._win_reward - 1e-9:  # partial rewards may add up to a hair less
             return Ending.WIN
         return Ending.OUT_OF_TURNS if self._game.truncated else Ending.LOSS
@@ -138,7 +162,11 @@ class AdapterOptions(Options):
     forfeit: float = -1.0
     """Added to the reward when `max_turns` cuts a game short."""
     win_reward: float | None = None
-    """The least total that wins a one-player game; null takes the game's reward threshold, or else 1."""
+    """The least total that wins a one-player game; null asks the game, or else takes its reward threshold or 1."""
+    keep_task: bool | None = None
+    """Keep the game's secret or puzzle through a meta-episode; null keeps it if a one-player game has one."""
+    plain_scoring: bool = False
+    """Pay what the library pays, even in error, and judge a one-player game by its total alone."""
 
     @property
     def imports_users_module(self) -> bool:
@@ -173,6 +201,22 @@ class Adapter(Environment):
         self.max_turns = options.max_turns or game.max_turns
         self.forfeit = options.forfeit
         self.win_reward: float = game.win_reward if options.win_reward is None else options.win_reward
+        hides_task = self.seats == 1 and game.hides_task
+        self.keeps_task: bool = hides_task if options.keep_task is None else options.keep_task
+        self._say_what_is_kept()
+
+    def _say_what_is_kept(self) -> None:
+        if self.keeps_task:
+            self.data_version = f"{self.data_version}, one task for each meta-episode"
+        if self.options.keep_task is not None:
+            return
+        if self.keeps_task:
+            choice = (
+                "keeps its hidden task through a meta-episode. Set env.keep_task=false to draw one for each episode"
+            )
+        else:
+            choice = "is dealt afresh in every episode. Set env.keep_task=true if its seed hides something to learn"
+        log.warning("%s %s.", self.options.game, choice)
 
     @abstractmethod
     def load(self) -> None:

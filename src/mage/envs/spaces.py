@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mage.envs.protocol import Ending
 from mage.errors import InputError
 
 MAX_NUMBERS = 2000
@@ -33,6 +34,20 @@ def spell_colours(picture: str) -> str:
     """Terminal colours as `[red:S]`, since a colour may be all that marks the player's place."""
     picture = re.sub(r"\x1b\[[34]([0-7])(?:;1)?m", lambda match: f"[{_COLOURS[int(match[1])]}:", picture)
     return re.sub(r"\x1b\[[\d;]*m", "", picture.replace("\x1b[0m", "]")).strip("\n")
+
+
+def stated_ending(info: Mapping[str, Any], truncated: bool) -> Ending | None:
+    """The ending of a game that reports success in `info`, as goal-reaching games do by convention."""
+    success = info.get("is_success", info.get("success"))
+    if success is None:
+        return None
+    return Ending.WIN if success else Ending.OUT_OF_TURNS if truncated else Ending.LOSS
+
+
+def reseed(env: Any, seed: int) -> None:
+    """Both libraries keep a game's generator in `np_random`."""
+    if isinstance(getattr(env.unwrapped, "np_random", None), np.random.Generator):
+        env.unwrapped.np_random = np.random.default_rng(seed)
 
 
 def legal_actions(space: Any, observation: Any, info: Mapping[str, Any]) -> tuple[str, ...]:

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from mage.envs.adapter import Adapter, Game
-from mage.envs.protocol import Step
-from mage.envs.spaces import describe, legal_actions
+from mage.envs.protocol import Ending, Step
+from mage.envs.spaces import describe, legal_actions, reseed, stated_ending
 
 
 class PettingZooGame(Game):
@@ -27,7 +27,7 @@ class PettingZooGame(Game):
             if not (terminated or truncated):
                 self.mover = player
                 return
-            self.truncated = truncated
+            self.truncated = truncated and not terminated
             env.step(None)
         self.mover = None
 
@@ -41,6 +41,12 @@ class PettingZooGame(Game):
         self._env.step(int(action))
         self._find_mover()
         return True
+
+    def judge(self) -> Ending | None:
+        return stated_ending(self._seen[0][1], self.truncated)
+
+    def reseed(self, seed: int) -> None:
+        reseed(self._env, seed)
 
     def close(self) -> None:
         self._env.close()

@@ -4,22 +4,30 @@ import re
 from typing import Any
 
 from mage.envs.adapter import Adapter, Game
-from mage.envs.protocol import Step
+from mage.envs.protocol import Ending, Step
+from mage.envs.textarena.repairs import mend_bandit, mend_state
 from mage.errors import InputError
 
 _GAME = -1  # the sender of the game's own messages
 _MOVE = r"\[[^][\n]+\]"
 _MOVE_LIST = re.compile(rf"(?:available|valid) (?:moves|actions)(?: are)?:((?:[ ,']*{_MOVE})+)'? *$", re.I | re.M)
+_GAMES_OF_CHANCE = {"Blackjack", "Game2048", "Klondike", "Secretary", "Set", "UltimateTexasHoldem"}
 
 
 class TextArenaGame(Game):
-    def __init__(self, env: Any, players: int, seed: int) -> None:
+    def __init__(self, env: Any, players: int, seed: int, plain_scoring: bool) -> None:
         self._env = self._bare = env
         while hasattr(self._bare, "is_wrapped_with"):  # the wrappers repeat the whole game on every turn
             self._bare = self._bare.env
         env.reset(num_players=players, seed=seed)
         self.mover = env.state.current_player_id
         self.totals = [0.0] * env.state.num_players
+        self._family = type(self._bare).__module__.removeprefix("textarena.envs.").partition(".")[0]
+        self._mends_bandit = self._family == "Bandit" and not plain_scoring
+        self.hides_task = self._family not in _GAMES_OF_CHANCE
+        self.draws_task_late = self._family == "Minesweeper"
+        if type(env.state).__name__ == "SinglePlayerState":
+            mend_state(env.state)
 
     def look(self, player: int) -> Step:
         state = self._env.state
@@ -43,10 +51,15 @@ class TextArenaGame(Game):
         errors = state.error_count
         done, _ = self._env.step(action)
         self.mover = None if done else state.current_player_id
+        if done and self._mends_bandit:
+            mend_bandit(state, action)
         if done:
             rewards, _ = self._env.close()
             self.totals = [float(rewards[seat]) for seat in range(len(self.totals))]
         return not (state.error_count > errors or state.game_info[player]["invalid_move"])
+
+    def judge(self) -> Ending | None:
+        return Ending.LOSS if self._env.state.game_info[0]["invalid_move"] else None
 
     def close(self) -> None:
         """TextArena's own `close` only reports the rewards."""
@@ -71,4 +84,5 @@ class TextArena(Adapter):
         raise InputError(f"Cannot start {self._name} for one or two players: {refusal}")
 
     def open(self, seed: int) -> Game:
-        return TextArenaGame(self._package.make(self._name, **self.options.kwargs), self._players, seed)
+        env = self._package.make(self._name, **self.options.kwargs)
+        return TextArenaGame(env, self._players, seed, self.options.plain_scoring)
