@@ -5,7 +5,9 @@ import threading
 import pytest
 
 from mage import Ending, Environment, Episode, InputError, Opponent, Step
+from mage.agent.parsing import read_action, tag_action
 from mage.envs.checker import check_environment
+from mage.envs.delivery import flaw_in_example
 
 MOVES = ("left", "right")
 
@@ -79,6 +81,15 @@ def endless(action):
     return Step("Again.", MOVES, valid=action in MOVES)
 
 
+def offering(actions, accepts, example=None):
+    answer = stepping(lambda action: Step("Over.", ending=Ending.DRAW, valid=accepts(action)))
+    return planted(opening(Step("Go.", actions)) | answer | {"demonstrate": lambda *_: example})
+
+
+def saying(action):
+    return action.startswith("say")
+
+
 def splits(**items):
     return lambda self, split: items[split] if split else ["a", "b", "c"]
 
@@ -98,7 +109,17 @@ FAULTS = {
     "one episode object": (planted(start=reuses_its_episode, deterministic=False), "shared state", "twice"),
     "left-over state": (planted(start=remembers_seeds, workers=1), "shared state", "after other episodes"),
     "listed and refused": (planted(opening(Step("Go.", (*MOVES, "up")))), "legal actions", "'up'"),
-    "two slots": (planted(opening(Step("Go.", ["go ... ..."]))), "legal actions", "go ... ..."),
+    "blank action": (planted(opening(Step("Go.", [" "]))), "legal actions", "' '"),
+    "dots meant literally": (offering(["Wait ..."], "Wait ...".__eq__), "action delivery", "only as it stands"),
+    "dots meant as a slot": (offering(["say..."], saying, "say hi"), "action delivery", "punctuation"),
+    "space after a slot": (offering(["say ...\n"], saying), "action delivery", "white space"),
+    "markup in an example": (offering(["say ..."], saying, "say <think>"), "action delivery", "<think>"),
+    "stalling pays in one seat": (
+        planted({"step": lambda self, action: (stalls if self.task.seat else Walk.step)(self, action)}, seats=2),
+        "termination",
+        "seat 1",
+    ),
+    "crash in a hook of the environment": (planted(category=lambda *_: 1 / 0), "exceptions", "category()"),
     "bad demonstrator": (planted({"demonstrate": lambda *_: "up"}), "legal actions", "demonstrate()"),
     "bad expert": (planted({"expert": lambda _: "up"}), "legal actions", "expert()"),
     "junk raises": (
@@ -163,6 +184,9 @@ SOUND = {
     "own turn limit": planted(stepping(endless), max_turns=100),
     "forfeit": planted({"step": stalls}, forfeit=-1.0),
     "a slot may be refused": planted(opening(Step("Go.", (*MOVES, "say[...]")))),
+    "punctuation": offering(["Wait...", "Wait …"], lambda action: action in ("Wait...", "Wait …")),
+    "two slots": offering(["say ... to ..."], saying, "say hi to Ann"),
+    "a slot that only an example fills": offering(["say ..."], lambda text: text in ("say ...", "say hi"), "say hi"),
     "free text": planted({**opening(Step("Say.")), **stepping(lambda _: Step("", ending=Ending.WIN))}),
     "splits": planted(items=splits(train=["a"], validation=["b"], test=["c"])),
 }
@@ -171,6 +195,33 @@ SOUND = {
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_environment_has_no_findings(name):
     assert check_environment(SOUND[name]) == []
+
+
+def test_free_text_that_the_checker_passes_arrives_as_written():
+    pieces = [
+        "a",
+        "B",
+        " ",
+        "\n",
+        ".",
+        "...",
+        "<think>",
+        "</think>",
+        "<action>",
+        "</ACTION>",
+        "＜action＞",
+        "<",
+        "{",
+        '"',
+    ]
+    rng, passed = random.Random(0), 0
+    for _ in range(2000):
+        text = "".join(rng.choices(pieces, k=rng.randint(1, 4)))
+        for listed, action in (((), text), (("say ...",), f"say {text}")):
+            if not flaw_in_example(action, listed):
+                passed += 1
+                assert read_action(action, listed, False) == read_action(tag_action(action), listed, True) == action
+    assert passed > 500
 
 
 def test_every_seat_and_opponent_is_tried_and_the_failing_one_is_named():

@@ -21,7 +21,8 @@ from mage.api.policies import make_briefing, stored_agent
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
 from mage.envs.failures import describe_error
-from mage.envs.protocol import SLOT, Ending, Episode, Opponent, Step, Task
+from mage.envs.protocol import Ending, Episode, Opponent, Step, Task
+from mage.envs.slots import has_slot
 from mage.envs.supervised import closing_episode
 from mage.errors import InputError, RunError
 from mage.keys import derive
@@ -115,7 +116,7 @@ def play_as_opponent(
         while True:
             person.see(Step(request.transcript.last, request.actions))
             action = match_action(person.choose(), request.actions)
-            if action in request.actions or not request.actions or any(SLOT in a for a in request.actions):
+            if action in request.actions or not request.actions or any(map(has_slot, request.actions)):
                 return action
             person.hear("Not legal", action)
 

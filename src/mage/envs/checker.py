@@ -8,6 +8,7 @@ from itertools import combinations, pairwise, product
 from random import Random
 from typing import get_args
 
+from mage.envs import delivery
 from mage.envs.protocol import Ending, Environment, Opponent, Split, Step, Task
 from mage.envs.supervised import SupervisedEnvironment, supervise
 from mage.envs.trials import Fault, Finding, Playthrough, Trial, attempt, require_strings, require_type
@@ -68,6 +69,7 @@ class _Checker:
         self.env = env
         self.findings: dict[str, Finding] = {}
         self.items: dict[Split, Sequence[str]] = {}
+        self.slots = delivery.SlotLog()
         self.played: dict[Trial, list[Step]] = {}
 
     @contextmanager
@@ -99,9 +101,12 @@ class _Checker:
         variants = [replace(trial, style="clumsy") for trial in trials]
         for trial in trials[:1] if self.env.workers else trials:
             variants += [replace(trial, style="demonstrate"), replace(trial, style="expert")]
+            variants += [replace(trial, style="verbatim")] if self.slots else []
         for trial in variants:
             with self.recording(trial):
                 self.play(trial)
+        if flaw := self.slots.flaw():
+            self.findings.setdefault(delivery.CHECK, Finding(delivery.CHECK, *flaw))
         if not self.env.workers:
             for trial in _one_for_each_table(trials):
                 with self.recording(trial):
@@ -115,7 +120,7 @@ class _Checker:
         return self.env.deterministic and "determinism" not in self.findings
 
     def play(self, trial: Trial) -> list[Step]:
-        with Playthrough(self.env, trial) as playthrough:
+        with Playthrough(self.env, trial, self.slots) as playthrough:
             return playthrough.finish()
 
     def check_declarations(self) -> None:
@@ -212,7 +217,7 @@ class _Checker:
 
     def check_together(self, first: Trial, second: Trial) -> None:
         """Training keeps many episodes open, and steps them in turn."""
-        with Playthrough(self.env, first) as one, Playthrough(self.env, second) as other:
+        with Playthrough(self.env, first, self.slots) as one, Playthrough(self.env, second, self.slots) as other:
             if one.episode.inner is other.episode.inner:
                 problem = "start() returned the same episode twice."
                 raise Fault("shared state", problem, "Build a new episode for every call.")

@@ -13,7 +13,7 @@ from mage.errors import InputError
 
 Split = Literal["train", "validation", "test"]
 SLOT = "..."
-"""Stands for free text in a legal action, as in `search[...]`."""
+"""Stands for free text in a legal action, as in `search[...]`. Straight after a word, as in `Wait...`, it does not."""
 
 Pick = Callable[[Sequence[float]], int]
 """A source of chance: given probabilities, it returns the index of the outcome."""
@@ -34,7 +34,8 @@ class Step:
 
     observation: str
     actions: Sequence[str] = ()
-    """The legal actions, if they can be listed. Each may hold one `...` for free text."""
+    """The legal actions, if they can be listed. Each `...` in one is a slot for free text, as in `put ... on ...`.
+    Dots straight after a letter, a digit, `?` or `!` are punctuation, and so is `…` anywhere."""
     reward: float = 0.0
     ending: Ending | None = None
     valid: bool = True
@@ -113,7 +114,7 @@ class Episode(ABC):
         return {}
 
     def close(self) -> None:  # noqa: B027
-        """Release what the episode holds. Called once, however it ended."""
+        """Release what the episode holds. Called once, however it ended, and never while another call runs."""
 
 
 class Options(Settings):
@@ -144,7 +145,7 @@ class Environment(ABC):
     deterministic: bool = True
     """Whether a task, a seed and the actions decide an episode."""
     workers: int = 0
-    """How many episodes may be open at once, each stepped in a thread. 0 steps all in line."""
+    """How many episodes may be open at once, each in a thread of its own. 0 steps all in line."""
     data_version: str | None = None
     """Names the data, with a hash, in every result."""
 

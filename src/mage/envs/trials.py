@@ -9,8 +9,10 @@ from numbers import Real
 from random import Random
 from typing import Any, Literal
 
+from mage.envs import delivery
 from mage.envs.failures import LateError, describe_error
 from mage.envs.protocol import SLOT, Ending, Episode, Step, Task
+from mage.envs.slots import fill, has_slot
 from mage.envs.supervised import SupervisedEnvironment
 from mage.errors import InputError
 
@@ -73,19 +75,15 @@ def _inspect(what: str, step: Any) -> Step:
     require_strings(f"`actions` in {what}", step.actions)
     _require_finite(f"The reward in {what}", step.reward)
     for action in step.actions:
-        if not action.strip() or action.count(SLOT) > 1:
-            fix = f"An action needs some text, and may hold one `{SLOT}`."
-            raise Fault("legal actions", f"{what} lists the action {action!r}.", fix)
+        if not action.strip():
+            raise Fault("legal actions", f"{what} lists the action {action!r}.", "An action needs some text.")
+        if has_slot(action) and (flaw := delivery.flaw_in_free_text(action)):
+            raise Fault(delivery.CHECK, *flaw)
     if step.ending is Ending.ENVIRONMENT_ERROR:
         problem = f"{what} reports an environment error: {step.observation[:200]!r}."
         raise Fault("exceptions", problem, "Fix its cause: it would void the episode.")
     sound: Step = replace(step, actions=tuple(step.actions))
     return sound
-
-
-def _fits_slot(action: str, listed: Sequence[str]) -> bool:
-    templates = (template.partition(SLOT) for template in listed)
-    return any(slot and action.startswith(head) and action.endswith(tail) for head, slot, tail in templates)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,8 +93,9 @@ class Trial:
     task: Task
     seed: int
     turns: int
-    style: Literal["random", "demonstrate", "expert", "clumsy", "stall"] = "random"
-    """`clumsy` sends junk on half of either player's turns, and `stall` on all of the agent's."""
+    style: Literal["random", "demonstrate", "expert", "clumsy", "stall", "verbatim"] = "random"
+    """`clumsy` sends junk on half of either player's turns, and `stall` on all of the agent's.
+    `verbatim` leaves slots unfilled."""
 
     def __str__(self) -> str:
         task = self.task
@@ -108,8 +107,8 @@ class Trial:
 class Playthrough:
     """A context manager that starts a trial's episode, and closes it however it ends."""
 
-    def __init__(self, env: SupervisedEnvironment, trial: Trial) -> None:
-        self._env, self.trial = env, trial
+    def __init__(self, env: SupervisedEnvironment, trial: Trial, slots: delivery.SlotLog) -> None:
+        self._env, self.trial, self._slots = env, trial, slots
         self._rng = Random(trial.seed)
         self._turns = self._opponent_turns = 0
         self.steps: list[Step] = []
@@ -165,10 +164,12 @@ class Playthrough:
             action = attempt(name, episode.expert if style == "expert" else lambda: episode.demonstrate((), rng))
             require_type(f"The result of {name}", action, str | None, "Return an action's text, or None.")
             if action is not None:
-                return action, bool(last.actions) and not _fits_slot(action, last.actions)
+                if flaw := delivery.flaw_in_example(action, last.actions):
+                    raise Fault(delivery.CHECK, *flaw)
+                return action, bool(last.actions) and not delivery.fitting_slots(action, last.actions)
         template = rng.choice(last.actions or (SLOT,))
         word = rng.choice(re.findall(r"\w+", last.observation) or ["word"])
-        return template.replace(SLOT, word), SLOT not in template
+        return template if style == "verbatim" else fill(template, lambda: word), not has_slot(template)
 
     def advance(self) -> None:
         last = self.steps[-1]
@@ -177,12 +178,15 @@ class Playthrough:
         result = attempt(what, lambda: self.episode.step(action), _CRASH if vouched else _UNPARSED)
         step = self._record(f"the result of {what}", result)
         self._turns += not last.for_opponent
+        if not last.for_opponent:
+            self._slots.note(action, last.actions, bool(step.valid))
         if vouched and not step.valid:
             source = "is listed in `actions`" if action in last.actions else f"came from {self.trial.style}()"
             fix = "Offer only what `step` accepts, spelt the same way."
+            fix += f" After a word, `{SLOT}` is punctuation and not a slot." if SLOT in action else ""
             raise Fault("legal actions", f"{what} was refused, though it {source}.", fix)
         # A hosted opponent's junk need not be marked: `valid` serves to penalise the agent.
-        unlisted = action in JUNK and last.actions and not _fits_slot(action, last.actions)
+        unlisted = action in JUNK and last.actions and not delivery.fitting_slots(action, last.actions)
         if unlisted and step.valid and not last.for_opponent:
             problem = f"{what} was accepted, though it is not in `actions`."
             raise Fault("invalid actions", problem, "Return a Step with valid=False, so that it is penalised.")
