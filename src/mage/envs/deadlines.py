@@ -65,7 +65,8 @@ class Alarm:
                 raise rung
 
     def _start_watching(self) -> None:
-        if signal.signal(signal.SIGVTALRM, self._ring) == signal.SIG_DFL:
+        if signal.signal(signal.SIGVTALRM, self._ring) != self._ring:
+            # Python restores the default as it exits, and a last ring would then kill it.
             atexit.register(signal.signal, signal.SIGVTALRM, signal.SIG_IGN)
         self._watched = True
         self._wind()
