@@ -33,6 +33,7 @@ def summary(first, last, ci95, episodes=3, ceiling=CEILING, opponents=OPPONENTS)
         "adaptation_ci95": room and ci95 and ci95 / room,
         "over_first_episode": {"gain": last - first, "ci95": ci95},
         "failures": 0,
+        "failure_bounds": None,
         "strategy": {"You open, holding the Jack.": cells} if ceiling else {},
         "test_set": f"set-of-{episodes}",
     }

@@ -19,6 +19,7 @@ from mage.api.comparison_table import tabulate, to_csv
 from mage.api.processes import Command, run_all, slots
 from mage.cli.summaries import show_comparison
 from mage.errors import InputError
+from mage.evaluation.scores import paired_gain
 from mage.runs.folder import METRICS, RunFolder
 
 HAGGLE = str(Path(__file__).parents[1] / "examples" / "haggle.yaml")
@@ -69,7 +70,7 @@ def finished(path, last_rewards, entropies=(), test_set="same"):
     folder, mean = RunFolder(path), sum(last_rewards) / len(last_rewards)
     episodes = [{"mean_reward": reward, "ci95": 1.0, "success_rate": 0.5, "pass_at_k": 0.75} for reward in (-1.0, mean)]
     after = {"episodes": episodes, "adaptation": None, "ceiling": None, "exact": False, "tokens": 100}
-    after["test_set"] = test_set
+    after |= {"test_set": test_set, "failures": 0}
     folder.write_results({"after": after, "before": after, "last_rewards": last_rewards})
     update = {"tokens": 1000, "episodes": 12, "seconds": {"play": 1.0, "learn": 0.5}}
     folder.append(METRICS, [update | {"entropy": entropy} for entropy in entropies])
@@ -84,13 +85,13 @@ def test_the_table_on_hand_worked_numbers(tmp_path):
         {0: finished(tmp_path / "c", [0, 0], test_set="other")},
     ]
     ours, lamer, react = tabulate(rows, folders, range(3))["rows"]
-    wide = pytest.approx(4.303 / 3**0.5)  # means 0, 1 and 2: a deviation of 1, and 2 degrees of freedom
+    wide = pytest.approx(4.30265 / 3**0.5)  # means 0, 1 and 2: a deviation of 1, and 2 degrees of freedom
     assert ours["last_episode"] == {"mean": 1, "ci95": wide} and ours["over_first_row"] is None
     assert ours["entropy_fluctuation"]["mean"] == pytest.approx(0.1)  # changes of -0.1 and -0.3
     assert (ours["tokens"], ours["training_episodes"], ours["seconds_per_update"]["mean"]) == (3100, 36, 1.5)
-    assert lamer["over_first_row"] == {"mean": 0.5, "ci95": 0}  # pairing takes out the seed
-    assert lamer["pass_at_k"] == {"mean": 0.75, "ci95": 0}
-    assert lamer["over_first_row_by_task"]["2"] == {"gain": 0.5, "ci95": pytest.approx(12.706 / 2)}
+    assert lamer["over_first_row"] == {"mean": 0.5, "ci95": None}  # seeds that agree claim no certainty
+    assert lamer["pass_at_k"] == {"mean": 0.75, "ci95": None}
+    assert lamer["over_first_row_by_task"]["2"] == {"gain": 0.5, "ci95": paired_gain([2, 3], [2, 2])["ci95"]}
     assert (react["name"], react["last_episode"]["ci95"], react["before"]) == ("react (run once)", None, None)
     assert react["over_first_row"] == {"mean": -1, "ci95": wide}
     assert react["over_first_row_by_task"] == {"0": None, "1": None, "2": None}

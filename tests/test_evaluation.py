@@ -3,19 +3,23 @@
 import json
 from functools import cache
 from itertools import permutations, product
+from math import comb
 
 import pytest
 from pytest import approx
-from stand_ins import Puppet, arena_for
+from stand_ins import Corridor, Puppet, arena_for
 
 from mage.agent.policy import Reply
+from mage.agent.schedule import fingerprint
 from mage.envs.kuhn.opponents import ROW_AFTER, opponents
 from mage.envs.kuhn.words import ENGLISH
+from mage.envs.protocol import Options
 from mage.errors import InputError, RunError
 from mage.evaluation import questions
 from mage.evaluation.questions import Question, is_right, read_questions, score_questions
-from mage.evaluation.scores import half_width, paired_gain
+from mage.evaluation.scores import half_width, margin, paired_gain
 from mage.evaluation.suite import Suite
+from mage.evaluation.verdict import is_gain, judge
 
 CONTROLS = [None, "no-memory", "swapped"]
 MIX = {"conservative": 0.3, "aggressive": 0.5, "equilibrium": 0.2}
@@ -72,13 +76,17 @@ def expected(control, played_before):
 
 
 @cache
-def evaluation(control, exact):
-    return Suite(arena_for("kuhn", {"eval.samples": 1500})).evaluate(adaptive_agent(), control, exact)
+def evaluation(exact):
+    return Suite(arena_for("kuhn", {"eval.samples": 1500})).evaluate(adaptive_agent(), CONTROLS[1:], exact)
+
+
+def scores(control, exact):
+    return evaluation(exact).controls[control] if control else evaluation(exact).summary
 
 
 @pytest.mark.parametrize("control", CONTROLS)
 def test_enumeration_is_exact(control):
-    summary = evaluation(control, True).summary
+    summary = scores(control, True)
     assert summary["exact"] and {row["ci95"] for row in summary["episodes"]} == {0}
     assert [row["mean_reward"] for row in summary["episodes"]] == approx([expected(control, n) for n in range(3)])
     assert summary["adaptation"] == approx((expected(control, 2) - STATIC) / (7 / 30 - STATIC))
@@ -86,7 +94,7 @@ def test_enumeration_is_exact(control):
 
 @pytest.mark.parametrize("control", CONTROLS)
 def test_sampling_agrees_with_enumeration(control):
-    sampled, exact = evaluation(control, False).summary, evaluation(control, True).summary
+    sampled, exact = scores(control, False), scores(control, True)
     assert (sampled["exact"], sampled["samples"]) == (False, 1500)
     for row, truth in zip(sampled["episodes"], exact["episodes"], strict=True):
         assert abs(row["mean_reward"] - truth["mean_reward"]) < 1.5 * row["ci95"] < 0.12
@@ -94,19 +102,19 @@ def test_sampling_agrees_with_enumeration(control):
 
 
 def test_only_its_own_memory_lifts_an_agent_past_the_static_ceiling():
-    own, wiped, swapped = (evaluation(control, True).summary["adaptation"] for control in CONTROLS)
+    own, wiped, swapped = (scores(control, True)["adaptation"] for control in CONTROLS)
     assert max(wiped, swapped) <= 1e-9 < own <= 1 + 1e-9
 
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_gain_over_a_control(exact):
-    gain = evaluation(None, exact).gain_over(evaluation("swapped", exact))["reward"]
+    gain = evaluation(exact).leads["swapped"]["reward"]
     assert gain["gain"] == approx(expected(None, 2) - expected("swapped", 2), abs=1.5 * gain["ci95"] + 1e-9)
-    assert gain["ci95"] < evaluation(None, False).summary["episodes"][-1]["ci95"]  # pairing pays
+    assert gain["ci95"] < scores(None, False)["episodes"][-1]["ci95"]  # pairing pays
 
 
 def test_pass_at_k_rises_with_no_learning():
-    rows = evaluation("no-memory", True).summary["episodes"]
+    rows = scores("no-memory", True)["episodes"]
     cases = [(weight / 2, hand(name, seat, False)[1]) for (name, weight), seat in product(MIX.items(), (0, 1))]
     passes = [sum(weight * (1 - (1 - win) ** k) for weight, win in cases) for k in (1, 2, 3)]
     assert [row["pass_at_k"] for row in rows] == approx(passes)
@@ -114,7 +122,7 @@ def test_pass_at_k_rises_with_no_learning():
 
 
 def test_scores_by_opponent_and_the_strategy_table():
-    summary = evaluation(None, True).summary
+    summary = scores(None, True)
     for name in MIX:
         first = (hand(name, 0, False)[0] + hand(name, 1, False)[0]) / 2
         assert summary["by_opponent"][name][0]["mean_reward"] == approx(first)
@@ -149,8 +157,47 @@ def test_intervals_are_students(count, quantile):
     assert half_width([1, -1] * (count // 2)) == approx(quantile / (count - 1) ** 0.5, rel=1e-3)
 
 
+@pytest.mark.parametrize("count", [2, 3, 5, 10, 30, 100, 300])
+def test_an_interval_covers_a_win_rate_at_least_95_times_in_100(count):
+    widths = [margin([1] * wins + [0] * (count - wins), (0, 1)) for wins in range(count + 1)]
+    for rate in (0.003, 0.02, 0.1, 0.3, 0.5):
+        covering = [wins for wins, width in enumerate(widths) if abs(wins / count - rate) <= width]
+        assert sum(comb(count, n) * rate**n * (1 - rate) ** (count - n) for n in covering) >= 0.95
+
+
+def test_samples_that_agree_claim_no_certainty():
+    assert half_width([2, 2, 2]) is margin([2, 2, 2], (2, 2)) is None
+    # As in the sign test: luck wins five in a row once in 32 times, and six once in 64.
+    assert [is_gain(paired_gain([1] * count, [0] * count)) for count in (3, 5, 6)] == [False, False, True]
+
+
+def test_an_exact_score_above_the_ceiling_needs_no_control():
+    verdict = judge(scores(None, True), {}, {}, arena_for("kuhn").recipe)
+    assert (verdict["answer"], verdict["notes"]) == ("yes", [])
+
+
+def test_the_hash_covers_the_environment_and_its_options_but_not_their_folder(tmp_path):
+    class Settings(Options):
+        size: int = 1
+        file: str = ""
+
+    class Hall(Corridor):
+        pass
+
+    def hashed(kind=Corridor, rules="", **options):
+        environment = kind()
+        environment.rules, environment.options = rules, Settings(**options)
+        return fingerprint(environment, [])
+
+    here, moved, other = (tmp_path / name for name in ("a/x", "b/x", "a/y"))
+    for folder in (here, moved, other):
+        folder.mkdir(parents=True)
+    assert len({hashed(), hashed(Hall), hashed(rules="Run."), hashed(size=2)}) == 4
+    assert hashed(file=str(here)) == hashed(file=str(moved)) != hashed(file=str(other))
+
+
 def test_a_pair_counts_only_if_both_finished():
-    assert paired_gain([3, None, 5, 0], [1, 9, 3, None]) == {"gain": 2, "ci95": 0}
+    assert paired_gain([3, None, 5, 0], [1, 9, 3, None]) == paired_gain([3, 5], [1, 3])
     assert (paired_gain([1], [0]), paired_gain([None], [0])) == ({"gain": 1, "ci95": None}, None)
 
 

@@ -9,15 +9,15 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from report_runs import make_run, transcript
+from report_runs import make_run, summary, transcript
 
 from mage.api.report import report
+from mage.cli.summaries import show_results
 from mage.errors import InputError
 from mage.report.charts import episode_chart, overlaid_episode_chart, population_chart
 from mage.report.run import ReportedRun
 from mage.report.sampling import MAX_TRANSCRIPTS, averaged, evenly
-from mage.report.verdict import judge
-from mage.runs.folder import METRICS, REPORT, TRANSCRIPTS
+from mage.runs.folder import METRICS, REPORT, TRANSCRIPTS, RunFolder
 
 EVOLVING = {"population.evolution.enabled": True}
 
@@ -42,6 +42,8 @@ def embedded(page):
         ({"last": 0.31, "ci95": 0.02}, "The agent adapts"),
         ({"last": 0.31, "ci95": 0.0}, "Above the ceiling"),
         ({"last": 0.25, "settings": {"memory.mode": "none"}}, "Above the ceiling"),
+        ({"last": 0.28, "swapped": 0.27}, "No adaptation shown"),
+        ({"last": 0.28, "controls": False}, "Adaptation is not proven"),
         ({"last": 0.19, "swapped": 0.18}, "No adaptation shown"),
         ({"ceiling": None}, "The agent gains from its memory"),
         ({"ceiling": None, "swapped": 0.27}, "No adaptation shown"),
@@ -53,7 +55,30 @@ def embedded(page):
     ],
 )
 def test_the_verdict_claims_no_more_than_the_intervals_allow(tmp_path, options, headline):
-    assert judge(read(tmp_path, updates=1, **options)).headline == headline
+    assert read(tmp_path, updates=1, **options).verdict["headline"] == headline
+
+
+def test_an_untrained_row_of_a_comparison_has_a_page(tmp_path):
+    folder = make_run(tmp_path / "run", updates=0, scored=False)
+    folder.write_results({"after": summary(0.1, 0.1, 0.02), "last_rewards": []})
+    assert "No adaptation shown" in report([folder.path], None).read_text("utf-8")
+    assert "+0.100" in report([folder.path, make_run(tmp_path / "b").path], tmp_path / "both.html").read_text("utf-8")
+
+
+def test_a_released_run_is_judged_afresh(tmp_path):
+    page = report([Path(__file__).parent / "fixtures/run-v1"], tmp_path / "page.html").read_text("utf-8")
+    assert "Too few samples" in page and "An earlier release scored this run" in page
+
+
+def test_the_terminal_shows_the_stored_verdict_and_findings(tiny_run, capsys):
+    finding = {"cause": "cut-off", "message": "Reflections are cut off.", "fix": "Raise the cap."}
+    results = RunFolder(tiny_run).results() | {"diagnosis": [finding]}
+    show_results(results, tiny_run)
+    printed = capsys.readouterr().out
+    pair = results["reflections"][0]
+    for text in (results["verdict"]["reason"], *finding.values(), "before RL (0 is", " ".join(pair["before"].split())):
+        assert text in printed
+    assert results["verdict"]["reason"] in (tiny_run / REPORT).read_text("utf-8")
 
 
 def test_the_episode_chart_holds_the_scores_controls_and_ceilings(tmp_path):

@@ -1,11 +1,13 @@
 """The report in headless Chromium."""
 
+import re
 import shutil
 
 import pytest
-from report_runs import REFLECTION, make_run, transcript
+from report_runs import REFLECTION, make_run, results, transcript
 
 from mage.api.report import report
+from mage.runs.folder import METRICS, RunFolder
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -159,3 +161,84 @@ def test_runs_overlay(visit, tmp_path):
     assert shown(page) == "20 of 60"
     page.locator(".run summary").first.click()
     assert page.locator(".run .evidence").first.is_visible()
+
+
+def test_a_curve_gives_its_values_to_the_pointer_and_the_keyboard(visit, full_report):
+    rewards = {row["update"]: row["reward"] for row in RunFolder(full_report.parent).rows(METRICS)}
+    page = visit(full_report)
+    plot = page.locator(".training .plot").first
+
+    def reading():
+        heading, *_, value = plot.locator(".readout p").all_inner_texts()
+        update = int(heading.split()[-1])
+        assert float(value.split()[-1].replace("−", "-")) == pytest.approx(rewards[update], rel=0.005, abs=5e-4)
+        return update
+
+    plot.scroll_into_view_if_needed()
+    curve = plot.locator("path[style*='stroke-opacity: 0.25']").evaluate(
+        "path => path.getBoundingClientRect().toJSON()"
+    )
+    page.mouse.move(curve["x"] + curve["width"] * 39 / 119, curve["y"] + 20)
+    assert reading() == 40
+    page.mouse.move(0, 0)
+    assert plot.locator(".readout").is_hidden()
+    plot.focus()
+    for key, update in [("End", 120), ("ArrowLeft", 119), ("Home", 1)]:
+        page.keyboard.press(key)
+        assert reading() == update
+
+
+def test_back_restores_filters_that_match_the_list(visit, full_report, tmp_path):
+    (tmp_path / "away.html").write_text("<link rel=icon href=data:,>Away")
+    page = visit(full_report)
+    page.select_option("[name=category]", "aggressive")
+    page.fill("[name=to]", "12")
+    visit(tmp_path / "away.html").go_back()
+    assert (page.input_value("[name=category]"), page.input_value("[name=to]")) == ("aggressive", "12")
+    assert shown(page) == "8 of 240"
+
+
+def test_a_comparison_says_what_differs_and_hides_nothing_on_a_phone(visit, tmp_path):
+    names = [f"{'a-long-name-' * 8}{end}" for end in ("one", "two")]
+    runs = [make_run(tmp_path / name, 3, settings={"credit.traj_gamma": n / 2}) for n, name in enumerate(names)]
+    page = visit(report([run.path for run in runs], tmp_path / "all.html"))
+    assert page.locator(".comparison th .key").all_inner_texts() == names
+    assert page.locator(".settings tr:not(.headings) > *").all_inner_texts() == ["credit.traj_gamma", "0.0", "0.5"]
+    assert "memory of another task" in page.locator(".comparison").inner_text()
+    page.locator(".run summary").first.click()
+    for width in (360, 768, 900):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.locator("[data-label='Last episode']").all_inner_texts() == ["+0.280 ±0.020"] * 2
+        overflows = "boxes => boxes.some(box => box.scrollWidth > box.clientWidth)"
+        assert not page.locator(".scroll:has(.stacks)").evaluate_all(overflows), width
+        assert fits_the_window(page)
+
+
+def test_a_dark_theme_gets_a_dark_page_with_light_charts(visit, full_report):
+    page = visit(full_report)
+
+    def brightness(selector, style):
+        colour = page.locator(selector).first.evaluate(f"node => getComputedStyle(node).{style}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
+
+    grounds = [(selector, "backgroundColor") for selector in ("body", ".card", "input", ".reflection")]
+    inks = [("h1", "color"), (".seen", "color"), ("svg text", "fill"), ("path[style*='#334155']", "stroke")]
+    assert min(brightness(*each) for each in grounds) > 200 and max(brightness(*each) for each in inks) < 120
+    page.emulate_media(color_scheme="dark")
+    assert max(brightness(*each) for each in grounds) < 60 and min(brightness(*each) for each in inks) > 150
+
+
+def test_terms_findings_both_writers_and_rewards_of_any_size(visit, tmp_path):
+    row = transcript(1, 0, "aggressive", episodes=1)
+    episode = row["episodes"][0]
+    row["episodes"] = [episode | {"reward": reward} for reward in (0.00004, -4_000_000)]
+    run = make_run(tmp_path / "run", 1, scored=False, transcripts=[row])
+    pair = {"category": "all", "episode": episode, "before": MARKUP, "after": "Jack, bet, fold"}
+    finding = {"cause": "cut-off", "message": MARKUP, "fix": "Raise the cap."}
+    run.write_results(results(1, last=0.00004, ci95=0.000002) | {"reflections": [pair], "diagnosis": [finding]})
+    page = visit(report([run.path], None))
+    assert page.locator("h4 .tag").all_inner_texts() == ["win +0.00004", "win −4,000,000"]
+    assert page.locator(".own td").first.inner_text() == "+0.0000400 ±0.0000020"
+    assert page.locator(".written p").all_inner_texts() == [MARKUP, "Jack, bet, fold"]
+    assert all(text in page.locator(".diagnosis").inner_text() for text in finding.values())
+    assert "memory of another task" in page.locator(".evidence tr", has_text="Memory swapped").inner_text()

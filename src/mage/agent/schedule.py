@@ -1,11 +1,14 @@
 """Who plays what: the keyed tasks of training, and the fixed validation and test sets."""
 
 import json
+import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from hashlib import sha256
+from pathlib import Path
 from random import Random
-from typing import get_args
+from typing import Any, get_args
 
 from mage.agent.rollout import Assignment
 from mage.config.recipe import Recipe, Seat
@@ -91,17 +94,29 @@ def fixed_set(
     return assignments
 
 
-def donors(environment: Environment, assignments: Sequence[Assignment], mix: Mix) -> list[Assignment]:
-    """For the `swapped` control: an independent meta-episode for each, in the same seat."""
-    items, drawn = _items(environment, "test"), []
-    for assignment in assignments:
-        rng = Random(key := derive(assignment.chance_key, "donor"))
-        item, opponent = rng.choice(items) if items else None, opponent_at(mix, rng.random())
-        task = Task(task_seed("test", key), "test", item, opponent, assignment.tasks[0].seat)
-        drawn.append(Assignment((task,) * len(assignment.tasks), key, derive(key, "member"), assignment.group))
-    return drawn
+def _portable(value: Any, has_data_version: bool) -> Any:
+    """An option without the folders of a path, which differ between machines. Hashed data needs no name either."""
+    if isinstance(value, list):
+        return [_portable(each, has_data_version) for each in value]
+    if isinstance(value, str) and _is_path(value):
+        return None if has_data_version else Path(value).name
+    return value
+
+
+def _is_path(text: str) -> bool:
+    return "/" in text and os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111  (these never raise)
+
+
+def _identity(environment: Environment) -> list[Any]:
+    kind, hashed = type(environment), bool(environment.data_version)
+    file = "" if kind.__module__.startswith("mage.") else getattr(sys.modules.get(kind.__module__), "__file__", "")
+    rules = environment.rules if len(environment.languages) == 1 else None  # a translation is the same test
+    options = environment.options.model_dump(mode="json")
+    portable = {name: _portable(value, hashed) for name, value in options.items()}
+    return [Path(file or "").name, kind.__qualname__, environment.version, environment.data_version, rules, portable]
 
 
 def fingerprint(environment: Environment, tasks: Iterable[Task], weights: Sequence[float] = ()) -> str:
-    content = [environment.version, environment.data_version, [asdict(task) for task in tasks], *weights]
+    """Names a test set: the environment, its options and the tasks."""
+    content = [_identity(environment), [asdict(task) for task in tasks], *weights]
     return sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:16]

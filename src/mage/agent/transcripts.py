@@ -8,7 +8,7 @@ from mage.envs.protocol import Environment
 
 
 def _call(call: Call) -> dict[str, Any]:
-    advantage = None if call.advantage is None else round(call.advantage, 4)
+    advantage = None if call.advantage is None else float(f"{call.advantage:.5g}")
     row = {"kind": call.kind.value, "text": call.text, "valid": call.valid, "advantage": advantage}
     return row if call.reply.text.strip() == call.text else row | {"reply": call.reply.text}
 

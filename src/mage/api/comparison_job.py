@@ -18,6 +18,7 @@ from mage.config.loading import load_recipe
 from mage.config.recipe import Recipe
 from mage.errors import InputError, RunError
 from mage.evaluation.suite import Suite
+from mage.evaluation.verdict import judge
 from mage.keys import derive
 from mage.runs.atomic import write_text
 from mage.runs.folder import CONFIG, RunFolder, config_text
@@ -32,7 +33,9 @@ def score_untrained(recipe: Recipe, folder: RunFolder) -> None:
         if temperature:  # each seed samples afresh, on the same tasks and chance events
             suite.assignments = [replace(a, key=derive(a.key, recipe.seed)) for a in suite.assignments]
         scored = suite.evaluate(policy, deterministic=not (temperature or recipe.model.base_url))
-        folder.write_results({"after": scored.summary, "last_rewards": scored.last_rewards})
+        verdict = judge(scored.summary, {}, {}, recipe)
+        results = {"verdict": verdict, "diagnosis": [], "after": scored.summary, "last_rewards": scored.last_rewards}
+        folder.write_results(results)
 
 
 def _stop_with_parent() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from mage.api.comparison_rows import Row
 from mage.config.agent import MemorySettings
-from mage.evaluation.scores import half_width, paired_gain
+from mage.evaluation.scores import difference, half_width, paired_gain
 from mage.runs.folder import METRICS, RunFolder
 from mage.runs.versions import FORMAT_VERSION
 
@@ -58,6 +58,7 @@ def _figures(folder: RunFolder, results: Json) -> dict[str, Any]:
         "training_tokens": training_tokens,
         "evaluation_tokens": after["tokens"],
         "training_episodes": sum(update["episodes"] for update in updates),
+        "failures": after["failures"],
         "exact": after["exact"],
         "test_set": after["test_set"],
     }
@@ -68,7 +69,7 @@ def _gain_by_task(mine: Json, theirs: Json) -> Json | None:
     if mine["after"]["test_set"] != theirs["after"]["test_set"]:
         return None
     if mine["after"]["exact"] and theirs["after"]["exact"]:
-        return {"gain": _last(mine["after"]) - _last(theirs["after"]), "ci95": 0.0}
+        return {"gain": difference(_last(mine["after"]), _last(theirs["after"])), "ci95": 0.0}
     comparable = len(mine["last_rewards"]) == len(theirs["last_rewards"])
     return paired_gain(mine["last_rewards"], theirs["last_rewards"]) if comparable else None
 
@@ -104,7 +105,9 @@ def tabulate(rows: Sequence[Row], folders: Sequence[Mapping[int, RunFolder]], se
                 "once": row.once,
                 "stop_at_win": row.recipe.protocol.stop_at_win,
                 **{name: _interval(run[name] for run in runs) for name in _SCORES},
-                "over_first_row": _interval(_last(a["after"]) - _last(b["after"]) for a, b in pairs.values()),
+                "over_first_row": _interval(
+                    difference(_last(a["after"]), _last(b["after"])) for a, b in pairs.values()
+                ),
                 **{name: round(fmean(run[name] for run in runs)) for name in _COUNTS},
                 "over_first_row_by_task": {str(seed): _gain_by_task(*pair) for seed, pair in pairs.items()},
                 "ceiling": next(iter(results[number].values()))["after"]["ceiling"],

@@ -17,6 +17,7 @@ from mage.config.recipe import Recipe
 from mage.errors import InputError, suggest
 from mage.evaluation.guard import Holdout, mean_score
 from mage.evaluation.suite import Suite
+from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.runs.checkpoint import STATE, Checkpoint
 from mage.runs.compatibility import check_same_holdout
@@ -61,16 +62,16 @@ def _adaptation(
 ) -> dict[str, Any]:
     """`ghost` is the agent under the untrained-writer control."""
     suite = Suite(arena)
-    plain = suite.evaluate(policy, None, deterministic)
+    plain = suite.evaluate(policy, [control] if control and control != "untrained-writer" else [], deterministic)
     if path := arena.recipe.eval.save_playbook:
         first = suite.assignments[0]
         # One more episode, so that the last one's reflection is written too.
         [meta] = arena.without_failures(arena.play([replace(first, tasks=[*first.tasks, first.tasks[-1]])], policy))
         save_playbook(meta.episodes[-1].memory, Path(path))
-    if control is None:
-        return plain.summary | {"diagnosis": []}
-    controlled = suite.evaluate(ghost or policy, None if control == "untrained-writer" else control, deterministic)
-    return controlled.summary | {"control": control, "memory_gain": plain.gain_over(controlled), "diagnosis": []}
+    if ghost:
+        plain.add_control(UNTRAINED_WRITER, suite.evaluate(ghost, (), deterministic))
+    shown = plain.controls[control] | {"memory_gain": plain.leads[control]} if control else plain.summary
+    return shown | {"verdict": judge(plain.summary, plain.controls, plain.leads, arena.recipe), "diagnosis": []}
 
 
 def _one_of(value: str | None, kind: Any, name: str) -> None:

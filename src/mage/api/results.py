@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, get_args
 from mage.agent.arena import Arena
 from mage.agent.policy import Policy
 from mage.agent.transcripts import transcript_row
-from mage.evaluation.exact import Control
+from mage.evaluation.controls import Control
 from mage.evaluation.suite import Evaluation, Suite
+from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER, Ghostwritten, reflections_side_by_side
 
 if TYPE_CHECKING:
@@ -31,32 +32,33 @@ def final_results(
     has_memory = recipe.memory.mode != "none" and suite.episodes > 1
     writer_learnt = has_memory and recipe.memory.reflects and update > 0
     controls = get_args(Control) if has_memory and recipe.eval.controls else ()
-    runs = [("before", 0, None)] * (update > 0) + [("after", update, None)] + [(c, update, c) for c in controls]
     scores: dict[str, Evaluation] = {}
     samples = {}
-    for done, (name, at, control) in enumerate(runs):
-        progress(done, len(runs))
-        policy = policy_at(at)
-        scores[name] = suite.evaluate(policy, control, deterministic)
-        if not control:
-            [meta] = arena.play([suite.assignments[len(suite.assignments) // 2]], policy)
-            samples[name] = transcript_row(meta, arena.environment)
+    stages = [("before", untrained, ())] * (update > 0) + [("after", trained, controls)]
+    total = len(stages) + writer_learnt
+    for done, (name, source, its_controls) in enumerate(stages):
+        progress(done, total)
+        scores[name] = suite.evaluate(source(), its_controls, deterministic)
+        [meta] = arena.play([suite.assignments[len(suite.assignments) // 2]], source())
+        samples[name] = transcript_row(meta, arena.environment)
+    after, reflections = scores["after"], []
+    if writer_learnt:
+        progress(len(stages), total)
+        reflections = reflections_side_by_side(arena, suite.assignments, trained, untrained)
     if writer_learnt and controls:
-        scores[UNTRAINED_WRITER] = suite.evaluate(Ghostwritten(trained, untrained), None, deterministic)
-        scores[UNTRAINED_WRITER].summary["control"] = UNTRAINED_WRITER
-        controls = (*controls, UNTRAINED_WRITER)
-    reflections = reflections_side_by_side(arena, suite.assignments, trained, untrained) if writer_learnt else []
-    progress(len(runs), len(runs))
-    after = scores["after"]
+        after.add_control(UNTRAINED_WRITER, suite.evaluate(Ghostwritten(trained, untrained), (), deterministic))
+    progress(total, total)
+    over_before = {"before": after.gain_over(scores["before"])} if "before" in scores else {}
     return {
         "update": update,
+        "verdict": judge(after.summary, after.controls, after.leads, recipe),
+        "diagnosis": [],
         "after": after.summary,
         "before": scores.get("before", after).summary,
-        "controls": {name: scores[name].summary for name in controls},
-        "gain_over": {name: after.gain_over(other) for name, other in scores.items() if other is not after},
+        "controls": after.controls,
+        "gain_over": over_before | after.leads,
         "samples": samples,
         "reflections": reflections,
         "last_rewards": after.last_rewards,
         "last_successes": after.last_successes,
-        "diagnosis": [],
     }

@@ -29,16 +29,29 @@ def _rewards_table(heading: str, lines: Mapping[str, Sequence[Json]]) -> None:
 
 
 def show_ceilings(values: Json) -> None:
-    known = (f"{name} {'too large to compute' if value is None else f'{value:.6f}'}" for name, value in values.items())
-    say(f"Ceilings for the last episode: {', '.join(known)}.")
+    known = {name: "too large to compute" if v is None else readable(v, decimals=6) for name, v in values.items()}
+    say(f"Ceilings for the last episode: {', '.join(f'{name} {text}' for name, text in known.items())}.")
 
 
-def _show_verdict(summary: Json) -> None:
+def _adaptation(summary: Json) -> str:
+    return readable(summary["adaptation"], summary["adaptation_ci95"])
+
+
+def _show_verdict(result: Json) -> None:
+    verdict = result["verdict"]
+    say(f"Verdict: {verdict['headline']}. {verdict['reason']}")
+    for note in verdict["notes"]:
+        say(f"  Note: {note}")
+    for finding in result["diagnosis"]:
+        say(f"Diagnosis ({finding['cause']}): {finding['message']}\n  Fix: {finding['fix']}")
+
+
+def _show_context(summary: Json, before: Json | None = None) -> None:
     if summary["ceiling"]:
         show_ceilings(summary["ceiling"])
     if summary["adaptation"] is not None:
-        adaptation = _number(summary["adaptation"], summary["adaptation_ci95"], 3).removeprefix("+")
-        say(f"Adaptation: {adaptation} (0 is the best without memory, 1 is the limit).")
+        earlier = f", and {_adaptation(before)} before RL" if before else ""
+        say(f"Adaptation: {_adaptation(summary)}{earlier} (0 is the best without memory, 1 is the limit).")
     if not summary["exact"] and summary["episodes"][-1]["count"] < summary["episodes"][0]["count"]:
         say(_STOPS_AT_WIN)
     if summary["invalid_rate"]:
@@ -70,6 +83,7 @@ def show_evaluation(summary: Json) -> None:
     _show_gain("the first", summary["over_first_episode"])
     if summary["control"]:
         _show_gain("this control, with its own memory", summary["memory_gain"]["reward"])
+    _show_context(summary)
     _show_verdict(summary)
 
 
@@ -94,7 +108,7 @@ def _show_sample(sample: Json) -> None:
         say(f"  Episode {number}")
         for turn in episode["turns"]:
             say(f"    {_line(turn['observation'])}  > {_line(turn['text'])}")
-        say(f"    {_line(episode['final_observation'])}  Reward {episode['reward']:g}")
+        say(f"    {_line(episode['final_observation'])}  Reward {episode['reward']:,.10g}")
         for call in episode["reflections"]:
             say(f"    {call['kind'].capitalize()}: {_line(call['text'])}")
 
@@ -109,7 +123,8 @@ def show_results(results: Json, folder: Path) -> None:
         _show_gain("the model before RL" if name == "before" else f"the {name} control", gain["reward"])
     now, before = (scores["episodes"][-1]["pass_at_k"] for scores in (after, results["before"]))
     say(f"Pass@k, the share won at least once: {now:.1%}, and {before:.1%} before RL.")
-    _show_verdict(after)
+    _show_context(after, results["before"] if results["update"] else None)
+    _show_verdict(results)
     say(f"The run is in {folder}. Open report.html there.")
 
 
@@ -118,7 +133,13 @@ def show_regression_test(result: Json) -> None:
         return "regression" if part["confirmed"] else "within noise" if part["triggered"] else "ok"
 
     rows = [
-        [part["part"], _number(part["best"]), _number(part["now"]), f"{part['allowed']:.4f}", verdict(part)]
+        [
+            part["part"],
+            _number(part["best"]),
+            _number(part["now"]),
+            readable(part["allowed"], decimals=4),
+            verdict(part),
+        ]
         for part in result["parts"]
     ]
     show_table(["Holdout", "Best", f"Update {result['update']}", "Allowed fall", "Verdict"], rows)
@@ -156,6 +177,9 @@ def show_comparison(comparison: Json) -> None:
     show_table(headings, rows, text_columns=3)
     if any(row["stop_at_win"] for row in comparison["rows"]):
         say(_STOPS_AT_WIN)
+    for row in comparison["rows"]:
+        if failed := sum(run["failures"] for run in row["runs"]):
+            say(f"{row['name']}: {failed:,} failed test meta-episodes are left out. Its runs' reports bound the bias.")
     if comparison["ceiling"]:
         show_ceilings(comparison["ceiling"])
     say(f"Means with 95% intervals across seeds {comparison['seeds']}. CSV and JSON are in {comparison['folder']}.")

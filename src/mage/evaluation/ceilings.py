@@ -28,6 +28,7 @@ def ceilings(environment: Environment, mix: Mix, seats: Sequence[int], episodes:
 
 def headroom(values: Ceilings | None) -> float | None:
     """The most that memory can add, or None if that is nothing or unknown."""
-    if values is None or values.adaptive is None or values.adaptive - values.static < _EQUAL:
+    if values is None or values.adaptive is None:
         return None
-    return values.adaptive - values.static
+    room = values.adaptive - values.static
+    return room if room > _EQUAL * max(1.0, abs(values.static)) else None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from mage.agent.arena import Arena
 from mage.agent.conversation import Conversation
@@ -15,9 +15,8 @@ from mage.agent.rollout import PlayedEpisode
 from mage.envs.protocol import Ending, Task
 from mage.envs.registry import describe_error
 from mage.errors import InputError, RunError
+from mage.evaluation.controls import Control
 from mage.evaluation.scores import Outcome
-
-Control = Literal["no-memory", "swapped"]
 
 
 class _Situation(NamedTuple):

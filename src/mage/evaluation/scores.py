@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,11 @@ import numpy as np
 from mage.agent.rollout import PlayedEpisode
 from mage.envs.protocol import Ending, Environment, Task
 
-# Student's t at 97.5% where the series below is too coarse.
-_T_QUANTILES = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447}
+Extent = tuple[float, float]
+"""The lowest and the highest value that a sample is known to be able to take."""
+
+_TAIL = 0.025
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,37 +30,59 @@ class Outcome:
 
 
 def half_width(values: Sequence[float]) -> float | None:
-    """Half the width of Student's 95% interval for the mean; None for a single value."""
-    if (freedom := len(values) - 1) < 1:
+    """Half the width of Student's 95% interval for the mean. None unless values differ: 0 would claim certainty."""
+    from scipy.special import stdtrit  # type: ignore[import-untyped]  # slow to import, and exact scores do without
+
+    if len(set(values)) < 2:
         return None
-    z = NormalDist().inv_cdf(0.975)
-    terms = (
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-    )
-    quantile = _T_QUANTILES.get(freedom) or sum(term / freedom**power for power, term in enumerate(terms))
-    return float(quantile * np.std(values, ddof=1) / math.sqrt(len(values)))
+    return float(stdtrit(len(values) - 1, 1 - _TAIL) * np.std(values, ddof=1) / math.sqrt(len(values)))
+
+
+def margin(values: Sequence[float], extent: Extent) -> float | None:
+    """Student's half-width, widened for what a small or lopsided sample may have missed.
+
+    An outcome whose chance is 1 - 0.025^(1/n) is absent from n samples once in 40 times, and may lie at the far end of
+    `extent`. For wins and losses, the result is close to the exact binomial interval.
+    """
+    mean = float(np.mean(values))
+    missed = (1 - _TAIL ** (1 / len(values))) * max(mean - extent[0], extent[1] - mean)
+    return math.hypot(half_width(values) or 0, missed) if len(values) > 1 and extent[0] < extent[1] else None
 
 
 def paired_gain(scores: Sequence[float | None], others: Sequence[float | None]) -> dict[str, float | None] | None:
     """The mean of `scores - others` on the tasks that both finished, with its interval."""
-    gains = [a - b for a, b in zip(scores, others, strict=True) if a is not None and b is not None]
-    return {"gain": float(np.mean(gains)), "ci95": half_width(gains)} if gains else None
+    pairs = [(a, b) for a, b in zip(scores, others, strict=True) if a is not None and b is not None]
+    if not pairs:
+        return None
+    gains = [difference(a, b) for a, b in pairs]
+    # If the two sides are alike, any gain could as well have been a loss.
+    largest = max(map(abs, gains)) or float(np.ptp(pairs))
+    return {"gain": math.fsum(gains) / len(gains), "ci95": margin(gains, (-largest, largest))}
+
+
+def difference(value: float, other: float) -> float:
+    """Without rounding error, which would show as a tiny gain."""
+    return 0.0 if math.isclose(value, other, rel_tol=_ROUNDING) else value - other
 
 
 def _mean(outcomes: Sequence[Outcome], value: Callable[[PlayedEpisode], float]) -> float:
-    total = math.fsum(outcome.weight for outcome in outcomes)
-    return math.fsum(outcome.weight * value(outcome.played) for outcome in outcomes) / total
+    terms = [outcome.weight * value(outcome.played) for outcome in outcomes]
+    total = math.fsum(terms)
+    cancels = abs(total) <= _ROUNDING * max(map(abs, terms))
+    return 0.0 if cancels else total / math.fsum(outcome.weight for outcome in outcomes)
+
+
+def extent_of(outcomes: Sequence[Outcome]) -> Extent:
+    rewards = [outcome.played.reward for outcome in outcomes]
+    return min(rewards), max(rewards)
 
 
 def _share(outcomes: Sequence[Outcome], ending: Ending) -> float:
     return _mean(outcomes, lambda played: played.ending is ending)
 
 
-def episode_rows(outcomes: Sequence[Outcome], exact: bool) -> list[dict[str, Any]]:
-    """A row for each episode, over those who played it. Pass@k is over all who began."""
+def episode_rows(outcomes: Sequence[Outcome], extent: Extent | None) -> list[dict[str, Any]]:
+    """A row for each episode, over those who played it. Pass@k is over all who began. No `extent`: exact."""
     numbers = sorted({outcome.number for outcome in outcomes})
     began = math.fsum(outcome.weight for outcome in outcomes if outcome.number == numbers[0])
     rows, passed = [], 0.0
@@ -73,7 +97,7 @@ def episode_rows(outcomes: Sequence[Outcome], exact: bool) -> list[dict[str, Any
             {
                 "episode": number + 1,
                 "mean_reward": _mean(these, lambda played: played.reward),
-                "ci95": 0.0 if exact else half_width([outcome.played.reward for outcome in these]),
+                "ci95": margin([outcome.played.reward for outcome in these], extent) if extent else 0.0,
                 "success_rate": _share(these, Ending.WIN),
                 "draw_rate": _share(these, Ending.DRAW),
                 "loss_rate": _share(these, Ending.LOSS) + _share(these, Ending.OUT_OF_TURNS),
@@ -85,11 +109,11 @@ def episode_rows(outcomes: Sequence[Outcome], exact: bool) -> list[dict[str, Any
     return rows
 
 
-def rows_by(outcomes: Sequence[Outcome], heading: Callable[[Task], str], exact: bool) -> dict[str, Any]:
+def rows_by(outcomes: Sequence[Outcome], heading: Callable[[Task], str], extent: Extent | None) -> dict[str, Any]:
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         groups.setdefault(heading(outcome.task), []).append(outcome)
-    return {name: episode_rows(groups[name], exact) for name in sorted(groups)}
+    return {name: episode_rows(groups[name], extent) for name in sorted(groups)}
 
 
 def strategy_table(outcomes: Sequence[Outcome], environment: Environment) -> dict[str, Any]:

@@ -1,47 +1,72 @@
-"""Score a policy on the test set, alone or under a control."""
+"""Score a policy on the test set, alone or beside its controls."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from mage.agent.arena import Arena
-from mage.agent.memory import BLANK
 from mage.agent.policy import Policy
 from mage.agent.rollout import Assignment, MetaEpisode
-from mage.agent.schedule import donors, fingerprint, fixed_set, seats_of
+from mage.agent.schedule import fingerprint, fixed_set, seats_of
 from mage.envs.protocol import Ceilings, Ending, Task
+from mage.evaluation import failures
 from mage.evaluation.ceilings import ceilings, headroom
-from mage.evaluation.exact import Control, enumerate_outcomes, is_enumerable
-from mage.evaluation.scores import Outcome, episode_rows, paired_gain, rows_by, strategy_table
+from mage.evaluation.controls import OWN, Control, play_side_by_side
+from mage.evaluation.exact import enumerate_outcomes, is_enumerable
+from mage.evaluation.scores import Outcome, difference, episode_rows, extent_of, paired_gain, rows_by, strategy_table
 from mage.population.mix import resolve_mix
 
+log = logging.getLogger(__name__)
+
 _SITUATIONS_PER_SAMPLE = 20  # past this, sampling is much cheaper than enumeration
+
+
+def _paired(mine: Sequence[MetaEpisode], theirs: Sequence[MetaEpisode]) -> dict[str, Any]:
+    return {
+        "reward": paired_gain(failures.last_rewards(mine), failures.last_rewards(theirs)),
+        "success": paired_gain(failures.last_successes(mine), failures.last_successes(theirs)),
+        "failure_bounds": failures.gain_bounds(mine, theirs),
+    }
 
 
 @dataclass(frozen=True)
 class Evaluation:
     summary: dict[str, Any]
     """What `mage eval --json` prints."""
-    last_rewards: list[float | None]
-    """By test task; None where the system failed. Empty if enumerated."""
-    last_successes: list[float | None]
+    played: Sequence[MetaEpisode] = ()
+    """By test task. Empty if enumerated."""
+    controls: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The summary under each control."""
+    leads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The gain over each control."""
+
+    @property
+    def last_rewards(self) -> list[float | None]:
+        return failures.last_rewards(self.played)
+
+    @property
+    def last_successes(self) -> list[float | None]:
+        return failures.last_successes(self.played)
 
     def gain_over(self, other: "Evaluation") -> dict[str, Any]:
         """How much better this one's last episode is, on the same tasks."""
-        if self.last_rewards and len(self.last_rewards) == len(other.last_rewards):
-            return {
-                "reward": paired_gain(self.last_rewards, other.last_rewards),
-                "success": paired_gain(self.last_successes, other.last_successes),
-            }
+        if self.played and other.played:
+            return _paired(self.played, other.played)
         mine, theirs = self.summary["episodes"][-1], other.summary["episodes"][-1]
         width = None if None in (mine["ci95"], theirs["ci95"]) else mine["ci95"] + theirs["ci95"]
-        success = mine["success_rate"] - theirs["success_rate"]
+        success = difference(mine["success_rate"], theirs["success_rate"])
         return {
-            "reward": {"gain": mine["mean_reward"] - theirs["mean_reward"], "ci95": width},
+            "reward": {"gain": difference(mine["mean_reward"], theirs["mean_reward"]), "ci95": width},
             "success": {"gain": success, "ci95": 0.0 if width == 0 else None},
+            "failure_bounds": None,
         }
+
+    def add_control(self, name: str, controlled: "Evaluation", lead: dict[str, Any] | None = None) -> None:
+        self.controls[name] = controlled.summary | {"control": name}
+        self.leads[name] = lead or self.gain_over(controlled)
 
 
 class Suite:
@@ -60,49 +85,65 @@ class Suite:
     def ceilings(self) -> Ceilings | None:
         return ceilings(self.arena.environment, self.mix, self.seats, self.episodes)
 
-    def evaluate(self, policy: Policy, control: Control | None = None, deterministic: bool = False) -> Evaluation:
+    @property
+    def single_task(self) -> bool:
+        """Whether all test tasks have one opponent, or with no opponents, one item."""
+        return len(self.mix or self.arena.environment.items("test") or ()) == 1
+
+    def evaluate(
+        self, policy: Policy, controls: Sequence[Control] | None = None, deterministic: bool = False
+    ) -> Evaluation:
         """A `deterministic` policy is evaluated exactly where the game allows."""
-        if deterministic and self.settings.exact and not self.settings.switch_at:
-            share = 1 / len(self.seats)
-            cases = [(Task(opponent=o, seat=seat), w * share) for o, w in self.mix for seat in self.seats]
-            if cases and is_enumerable(self.arena, [task for task, _ in cases]):
-                limit = _SITUATIONS_PER_SAMPLE * self.settings.samples
-                if outcomes := enumerate_outcomes(self.arena, policy, cases, self.episodes, control, limit):
-                    return Evaluation(self._summary(outcomes, control, None), [], [])
-        played = self._play(policy, control)
-        outcomes = [outcome for meta in self.arena.without_failures(played) for outcome in _outcomes(meta)]
-        last = [None if meta.failure else meta.episodes[-1] for meta in played]
-        rewards = [episode.reward if episode else None for episode in last]
-        successes = [float(episode.ending is Ending.WIN) if episode else None for episode in last]
-        return Evaluation(self._summary(outcomes, control, played), rewards, successes)
+        own = (deterministic and self._enumerate(policy, None)) or self._sample(policy)
+        for control in controls or ():
+            if not own.played and (controlled := self._enumerate(policy, control)):
+                own.add_control(control, controlled)
+        if left := [control for control in controls or () if control not in own.controls]:
+            played = own.played or self._sample(policy).played
+            arms = play_side_by_side(self.arena, policy, played, left)
+            own.summary["drift"] = paired_gain(failures.last_rewards(arms[OWN]), failures.last_rewards(played))
+            for control in left:
+                own.add_control(control, self._sampled(arms[control]), _paired(arms[OWN], arms[control]))
+        return own
 
-    def _play(self, policy: Policy, control: Control | None) -> list[MetaEpisode]:
-        if control is None:
-            return self.arena.play(self.assignments, policy)
-        if control == "no-memory":
-            return self.arena.play([replace(a, memories=[BLANK] * self.episodes) for a in self.assignments], policy)
-        lenders = self.arena.play(donors(self.arena.environment, self.assignments, self.mix), policy)
-        borrowers = []
-        for assignment, lender in zip(self.assignments, lenders, strict=True):
-            if not lender.failure:
-                memories = [episode.memory for episode in lender.episodes]
-                memories += memories[-1:] * (self.episodes - len(memories))  # it stopped at a win
-                borrowers.append(replace(assignment, memories=memories))
-        played = iter(self.arena.play(borrowers, policy))
-        return [lender if lender.failure else next(played) for lender in lenders]
+    def _enumerate(self, policy: Policy, control: Control | None) -> Evaluation | None:
+        share = 1 / len(self.seats)
+        cases = [(Task(opponent=o, seat=seat), w * share) for o, w in self.mix for seat in self.seats]
+        if not (cases and self.settings.exact) or self.settings.switch_at:
+            return None
+        if not is_enumerable(self.arena, [task for task, _ in cases]):
+            return None
+        limit = _SITUATIONS_PER_SAMPLE * self.settings.samples
+        outcomes = enumerate_outcomes(self.arena, policy, cases, self.episodes, control, limit)
+        return Evaluation(self._summary(outcomes, None)) if outcomes else None
 
-    def _summary(
-        self, outcomes: Sequence[Outcome], control: Control | None, played: Sequence[MetaEpisode] | None
-    ) -> dict[str, Any]:
+    def _sample(self, policy: Policy) -> Evaluation:
+        played = self.arena.play(self.assignments, policy)
+        self.arena.without_failures(played)  # stops if there are too many
+        return self._sampled(played)
+
+    def _sampled(self, played: Sequence[MetaEpisode]) -> Evaluation:
+        if failed := [meta for meta in played if meta.failure]:
+            if len(failed) == len(played):
+                self.arena.without_failures(played)
+            left_out = f"{len(failed)} of {len(played)} test meta-episodes failed and are left out"
+            log.warning(f"{left_out}, which may bias the score. The first: {failed[0].failure_message}")
+        outcomes = [outcome for meta in played if not meta.failure for outcome in _outcomes(meta)]
+        return Evaluation(self._summary(outcomes, played), played)
+
+    def _summary(self, outcomes: Sequence[Outcome], played: Sequence[MetaEpisode] | None) -> dict[str, Any]:
         environment, protocol, exact = self.arena.environment, self.arena.recipe.protocol, played is None
-        rows = episode_rows(outcomes, exact)
+        extent = None if exact else extent_of(outcomes)
+        rows = episode_rows(outcomes, extent)
         last = rows[-1]
         comparable = not (protocol.replay_deal or protocol.stop_at_win or self.settings.switch_at)
         room = headroom(self.ceilings) if comparable else None
+        static = self.ceilings.static if self.ceilings else 0.0
         actions = [call for outcome in outcomes for call in outcome.played.actions]
         calls = actions + [call for outcome in outcomes for call in outcome.played.reflections]
+        over_first: dict[str, float | None]
         if played is None:
-            over_first = {"gain": last["mean_reward"] - rows[0]["mean_reward"], "ci95": 0.0}
+            over_first = {"gain": difference(last["mean_reward"], rows[0]["mean_reward"]), "ci95": 0.0}
             tasks = [Task(opponent=opponent, seat=seat) for opponent, _ in self.mix for seat in self.seats]
             test_set = fingerprint(environment, tasks, [round(weight, 9) for _, weight in self.mix])
         else:
@@ -114,14 +155,18 @@ class Suite:
             "episodes": rows,
             "exact": exact,
             "samples": last["count"] if exact else rows[0]["count"],
-            "by_opponent": rows_by(outcomes, environment.category, exact),
-            "by_seat": rows_by(outcomes, lambda task: ("first", "second")[task.seat], exact),
+            "by_opponent": rows_by(outcomes, environment.category, extent),
+            "by_seat": rows_by(outcomes, lambda task: ("first", "second")[task.seat], extent),
             "ceiling": asdict(self.ceilings) if self.ceilings else None,
-            "adaptation": (last["mean_reward"] - self.ceilings.static) / room if room and self.ceilings else None,
+            "adaptation": difference(last["mean_reward"], static) / room if room else None,
             "adaptation_ci95": last["ci95"] / room if room and last["ci95"] is not None else None,
             "over_first_episode": over_first,
-            "control": control,
+            "control": None,
+            "single_task": self.single_task,
+            "drift": None,
             "failures": sum(bool(meta.failure) for meta in played or ()),
+            "failure_causes": failures.causes(played or ()),
+            "failure_bounds": failures.score_bounds(played or ()),
             "invalid_rate": sum(not call.valid for call in actions) / max(1, len(actions)),
             "cut_off_rate": sum(call.reply.cut_off for call in calls) / max(1, len(calls)),
             "tokens": sum(call.reply.prompt_tokens + call.reply.reply_tokens for call in calls),

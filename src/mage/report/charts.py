@@ -6,17 +6,13 @@ from itertools import cycle
 from mage.report.drawing import Chart, Level, Line
 from mage.report.run import Json, ReportedRun
 from mage.report.sampling import MAX_POINTS, Point, averaged, evenly
+from mage.report.terms import CEILINGS, CONTROLS
+from mage.runs.figures import readable
 
 COLOURS = (
     *("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d"),
     *("#92400e", "#0ea5e9", "#ca8a04", "#1e293b", "#dc2626", "#a78bfa"),
 )
-CONTROLS = {"no-memory": "Memory wiped", "swapped": "Memory swapped", "untrained-writer": "Untrained writer"}
-CEILINGS = {
-    "static": "Best without memory",
-    "adaptive": "Best possible at the end",
-    "oracle": "Best if told the opponent",
-}
 _GREY, _GREEN, _RED = "#94a3b8", "#15803d", "#dc2626"
 _TREND_POINTS = 30
 _WIDE = (6.2, 3.5)
@@ -32,10 +28,10 @@ def _by_episode(title: str, lines: Sequence[Line], ceiling: Json | None) -> Char
     if not ceiling:
         return Chart(title, "Episode", lines, inches=_WIDE)
     static, adaptive, oracle = ceiling["static"], ceiling["adaptive"], ceiling["oracle"]
-    levels = [Level(CEILINGS["static"], "#334155", static)]
+    levels = [Level(CEILINGS["static"].label, "#334155", static)]
     if adaptive is not None:
-        levels.append(Level(CEILINGS["adaptive"], _GREEN, adaptive))
-    levels.append(Level(CEILINGS["oracle"], "#64748b", oracle, "dotted"))
+        levels.append(Level(CEILINGS["adaptive"].label, _GREEN, adaptive))
+    levels.append(Level(CEILINGS["oracle"].label, "#64748b", oracle, "dotted"))
     band = None if adaptive is None else (static, adaptive)
     return Chart(title, "Episode", lines, levels, band, inches=_WIDE)
 
@@ -45,7 +41,7 @@ def _before_training(rows: Sequence[Json], others: Sequence[Line], ceiling: Json
     if ceiling:
         rest = [y for line in others for _, y in line.points] + [ceiling["static"], ceiling["oracle"]]
         if min(rest) - max(row["mean_reward"] for row in rows) > max(rest) - min(rest):
-            last = f"{rows[-1]['mean_reward']:.3f}".replace("-", "−")
+            last = readable(rows[-1]["mean_reward"]).replace("-", "−")
             return Line(f"Before RL: {last}, below the chart", _GREY, [])
     return _rewards("Before RL", _GREY, rows)
 
@@ -57,10 +53,9 @@ def episode_chart(run: ReportedRun) -> Chart:
         return _by_episode("Training reward in each episode", lines, None)
     trained = run.results["update"] > 0
     lines = [_rewards("Trained" if trained else "Agent", COLOURS[0], run.episodes, 2.4)]
-    for (name, control), colour in zip(
-        run.results["controls"].items(), (COLOURS[1], COLOURS[3], COLOURS[2]), strict=False
-    ):
-        lines.append(_rewards(CONTROLS[name], colour, control["episodes"]))
+    for (name, term), colour in zip(CONTROLS.items(), (COLOURS[1], COLOURS[3], COLOURS[2]), strict=True):
+        if control := run.results["controls"].get(name):
+            lines.append(_rewards(term.label, colour, control["episodes"]))
     if trained:
         lines.append(_before_training(run.results["before"]["episodes"], lines, run.ceiling))
     return _by_episode("Test reward in each episode", lines, run.ceiling)
@@ -77,27 +72,31 @@ def overlaid_episode_chart(runs: Sequence[ReportedRun]) -> Chart:
     return _by_episode("Reward in each episode", lines, shared)
 
 
-def _curves(
-    title: str, runs: Sequence[ReportedRun], curve: Callable[[ReportedRun], list[Point]], shares: bool = False
-) -> Chart:
+def _curves(runs: Sequence[ReportedRun], curve: Callable[[ReportedRun], list[Point]]) -> list[Line]:
     """A trend for each run. A run on its own also shows, faintly, the points behind the trend."""
     lines = []
     for run, colour in zip(runs, COLOURS, strict=False):
         points = curve(run)
-        lines.append(Line("", colour, averaged(points, _TREND_POINTS)))
-        if len(runs) == 1 and len(points) > _TREND_POINTS:
-            lines.append(Line("", colour, averaged(points), width=0.7, opacity=0.25))
-    return Chart(title, "Update", lines, shares=shares)
+        smoothed = len(points) > _TREND_POINTS
+        name = run.name if len(runs) > 1 else "Trend" if smoothed else "Value"
+        lines.append(Line("", colour, averaged(points, _TREND_POINTS), name=name))
+        if len(runs) == 1 and smoothed:
+            lines.append(Line("", colour, averaged(points), width=0.7, opacity=0.25, name="Value"))
+    return lines
 
 
 def training_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
+    def chart(title: str, key: str, note: str) -> Chart:
+        lines = _curves(runs, lambda run: run.gain_curve if key == "gain" else run.curve(key))
+        return Chart(title, "Update", lines, shares=key.endswith("_rate"), note=note)
+
     charts = [
-        _curves("Reward", runs, lambda run: run.curve("reward")),
-        _curves("Last episode minus first", runs, lambda run: run.gain_curve),
-        _curves("Entropy of actions", runs, lambda run: run.curve("entropy")),
-        _curves("KL from the starting model", runs, lambda run: run.curve("kl")),
-        _curves("Valid reflections", runs, lambda run: run.curve("valid_reflection_rate"), shares=True),
-        _curves("Groups with no advantage", runs, lambda run: run.curve("zero_advantage_rate"), shares=True),
+        chart("Reward", "reward", "The mean over all episodes of training play."),
+        chart("Last episode minus first", "gain", "Above 0, the agent improves within a task."),
+        chart("Entropy of actions", "entropy", "How varied its choices are. At 0 it has stopped exploring."),
+        chart("KL from the starting model", "kl", "How far training has moved the model."),
+        chart("Valid reflections", "valid_reflection_rate", "Notes between episodes that pass the reflection check."),
+        chart("Groups with no advantage", "zero_advantage_rate", "All tries at a task score alike, and teach nothing."),
     ]
     return [chart for chart in charts if any(line.points for line in chart.lines)]
 

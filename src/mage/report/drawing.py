@@ -1,6 +1,7 @@
 """Draw lines as SVG. Legends are left to the caller, so no text from a user reaches matplotlib."""
 
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +12,13 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from mage.report.sampling import Point
+from mage.runs.figures import readable
 
 _MAX_MARKERS = 12
+_WIDTH_PER_DIGIT = 0.021  # of the chart, in the larger type of a narrow screen
 _MUTED = "#5b6472"
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
@@ -28,8 +31,6 @@ _STYLE: dict[str, Any] = {
     "axes.grid": True,
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "axes.formatter.limits": (-6, 7),
     "axes.ymargin": 0.08,
     "grid.color": "#eceef2",
     "xtick.color": _MUTED,
@@ -50,6 +51,8 @@ class Line:
     style: Literal["solid", "dashed", "dotted", "none"] = "solid"
     width: float = 1.6
     opacity: float = 1.0
+    name: str = ""
+    """What its values are called when pointed at, if it has no label."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Chart:
     """The values run from 0 to 1."""
     stacked: bool = False
     inches: tuple[float, float] = (4.0, 2.4)
+    note: str = ""
 
     @property
     def legend(self) -> list[Line | Level]:
@@ -90,6 +94,12 @@ def _draw_line(axes: Axes, line: Line, order: float) -> None:
         axes.errorbar(x, y, line.ci95, fmt="none", elinewidth=1, capsize=3, alpha=0.7, **common)
     elif any(line.ci95):
         axes.fill_between(x, y - line.ci95, y + line.ci95, alpha=0.15, linewidth=0, **common)
+
+
+def _tick(value: float, low: float, high: float) -> str:
+    """Whole, since a multiplier above the axis would be cut off."""
+    value = round(value, 3 - math.floor(math.log10(high - low)))
+    return f"{value:z,.10g}".replace("-", "−")
 
 
 def _draw(axes: Axes, chart: Chart) -> None:
@@ -113,6 +123,8 @@ def _draw(axes: Axes, chart: Chart) -> None:
     if chart.shares:
         axes.set_ylim((0, 1) if chart.stacked else (-0.03, 1.03))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: _tick(value, *axes.get_ylim())))
 
 
 @contextmanager
@@ -121,15 +133,36 @@ def drawn(chart: Chart) -> Iterator[Figure]:
     with matplotlib.style.context(["default", _STYLE | {"svg.hashsalt": chart.title}]):
         width, height = chart.inches
         figure = Figure(chart.inches)
-        left, bottom, rim = 0.6 / width, 0.48 / height, 0.02
-        _draw(figure.add_axes((left, bottom, 1 - left - 2 * rim, 1 - bottom - rim)), chart)
+        axes = figure.add_axes((0, 0, 1, 1))
+        _draw(axes, chart)
+        longest = max(len(_tick(value, *axes.get_ylim())) for value in axes.get_yticks())
+        left, bottom, rim = max(0.6 / width, _WIDTH_PER_DIGIT * longest), 0.48 / height, 0.02
+        axes.set_position((left, bottom, 1 - left - 2 * rim, 1 - bottom - rim))
         yield figure
 
 
-def inline_svg(chart: Chart) -> str:
+def themed(colour: str) -> str:
+    """A colour that the page's dark theme can replace."""
+    return f"var(--c{colour.removeprefix('#')}, {colour})"
+
+
+def _readings(chart: Chart, line: Line, axes: Axes) -> dict[str, Any]:
+    """Each point's place across the picture, from 0 to 1, and its coordinates as text."""
+    box, (low, high), points = axes.get_position(), axes.get_xlim(), []
+    for (x, y), ci95 in zip(line.points, line.ci95 or [0.0] * len(line.points), strict=True):
+        place = box.x0 + box.width * (x - low) / (high - low)
+        value = f"{y:.1%}" if chart.shares else readable(y, ci95).replace("-", "−")
+        points.append([round(float(place), 4), f"{x:,.0f}" if x == round(x) else f"≈ {x:,.0f}", value])
+    return {"name": line.name or line.label, "colour": themed(line.colour), "points": points}
+
+
+def inline(chart: Chart) -> tuple[str, list[dict[str, Any]]]:
+    """The SVG, and the values of its lines for the page to show on request."""
     buffer = io.StringIO()
     with drawn(chart) as figure:
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(buffer, format="svg", transparent=True, metadata=metadata)
+        readings = [_readings(chart, line, figure.axes[0]) for line in chart.lines if line.points]
     svg = buffer.getvalue()
-    return re.sub(r'<g id="\w[\w.]*"', "<g", svg[svg.index("<svg") :])  # each chart numbers its groups from 1
+    svg = re.sub(r'<g id="\w[\w.]*"', "<g", svg[svg.index("<svg") :])  # each chart numbers its groups from 1
+    return re.sub(r"(?<=: )#[0-9a-f]{6}\b", lambda colour: themed(colour[0]), svg), readings

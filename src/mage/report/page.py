@@ -10,20 +10,21 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
 
 from mage.errors import InputError
-from mage.report import charts
-from mage.report.drawing import inline_svg
-from mage.report.run import ReportedRun
+from mage.evaluation.verdict import is_gain
+from mage.report import charts, terms
+from mage.report.drawing import inline, themed
+from mage.report.run import ReportedRun, differing_settings
 from mage.report.sampling import TRANSCRIPT_BYTES, evenly, script_json
-from mage.report.verdict import is_gain, judge
 from mage.runs.atomic import write_text
+from mage.runs.figures import readable
 from mage.runs.folder import RunFolder
 
 MAX_RUNS = len(charts.COLOURS)
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def _signed(value: float | None) -> str:
-    return "–" if value is None else f"{round(value, 3) + 0:+.3f}".replace("-", "−")
+def _number(value: float | None, ci95: float | None = None, signed: bool = True) -> str:
+    return "–" if value is None else readable(value, ci95, signed=signed).replace("-", "−")
 
 
 def _templates() -> Environment:
@@ -34,8 +35,13 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"signed": _signed, "evenly": evenly, "svg": inline_svg}
-    templates.globals |= {"charts": charts, "judge": judge, "is_gain": is_gain}
+    templates.filters |= {"number": _number, "evenly": evenly, "inline": inline, "themed": themed}
+    templates.globals |= {
+        "charts": charts,
+        "terms": terms,
+        "is_gain": is_gain,
+        "differing_settings": differing_settings,
+    }
     return templates
 
 
@@ -54,7 +60,8 @@ def _transcripts(run: ReportedRun, budget: int) -> dict[str, Any]:
 def _render(folders: Sequence[RunFolder]) -> str:
     runs = list(map(ReportedRun.read, folders, _names(folders)))
     transcripts = [_transcripts(run, TRANSCRIPT_BYTES // len(runs)) for run in runs]
-    script, style = ((_TEMPLATES / name).read_text("utf-8") for name in ("browser.js", "page.css"))
+    script = "".join((_TEMPLATES / name).read_text("utf-8") for name in ("browser.js", "readout.js"))
+    style = (_TEMPLATES / "page.css").read_text("utf-8")
     page = _templates().get_template("page.html.j2")
     return page.render(
         runs=runs,

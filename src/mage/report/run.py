@@ -1,12 +1,15 @@
 """What a report reads from one run folder, finished or not."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from statistics import fmean
 from typing import Any
 
 from mage.config.recipe import Recipe
 from mage.evaluation.scores import half_width
+from mage.evaluation.verdict import Verdict, judge
 from mage.report.sampling import Point, TranscriptSample
 from mage.runs.folder import METRICS, TRANSCRIPTS, RunFolder, read_config
 
@@ -26,7 +29,22 @@ class ReportedRun:
 
     @classmethod
     def read(cls, folder: RunFolder, name: str) -> "ReportedRun":
-        return cls(name, folder, *read_config(folder.path), list(folder.rows(METRICS)), folder.results())
+        if results := folder.results():
+            # An untrained row of a comparison has its own scores alone, and an older run lacks the later keys.
+            untrained = {"update": 0, "before": results["after"], "controls": {}, "gain_over": {}, "samples": {}}
+            results = untrained | {"reflections": [], "diagnosis": []} | results
+        return cls(name, folder, *read_config(folder.path), list(folder.rows(METRICS)), results)
+
+    @cached_property
+    def verdict(self) -> Json:
+        if results := self.results:
+            return results.get("verdict") or judge(
+                results["after"], results["controls"], results["gain_over"], self.recipe
+            )
+        reason = "Test scores, controls and ceilings appear when the run ends."
+        if self.metrics:
+            reason += f" The chart shows training play in the latest {len(self.metrics[-RECENT_UPDATES:])} updates."
+        return asdict(Verdict("unknown", "Not scored yet", reason))
 
     @property
     def update(self) -> int:
@@ -88,6 +106,22 @@ class ReportedRun:
         sample = TranscriptSample(budget)
         if self.results:
             for stage, row in self.results["samples"].items():
-                sample.add({**row, "update": self.results["update"] if stage == "after" else 0, "test": True})
+                if row["episodes"]:  # none, if the system failed at once
+                    sample.add({**row, "update": self.results["update"] if stage == "after" else 0, "test": True})
         sample.add_log(self.folder.path / TRANSCRIPTS)
         return sample
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict) and value:
+        for name, inner in value.items():
+            yield from _flattened(inner, f"{key}.{name}" if key else name)
+    else:
+        yield key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def differing_settings(runs: Sequence[ReportedRun]) -> dict[str, list[str]]:
+    """Each dotted key on which the runs differ, with its value in each."""
+    settings = [dict(_flattened(run.recipe.model_dump(mode="json", exclude={"description"}))) for run in runs]
+    values = {key: [each.get(key, "null") for each in settings] for own in settings for key in own}
+    return {key: each for key, each in values.items() if len(set(each)) > 1}

@@ -2,7 +2,7 @@
 
 import math
 
-_SIGNIFICANT, _LONGEST = 3, 6
+_SIGNIFICANT, _LONGEST = 3, 7
 _SMALLEST, _LARGEST = 1e-6, 1e13  # beyond these, an exponent is easier to read than a row of digits
 
 

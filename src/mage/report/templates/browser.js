@@ -18,7 +18,8 @@ function element(tag, className, ...children) {
   return node;
 }
 
-const signed = (value) => (value > 0 ? "+" : value < 0 ? "−" : "") + Number(Math.abs(value).toFixed(3));
+const digits = { maximumFractionDigits: 3, maximumSignificantDigits: 3, roundingPriority: "morePrecision" };
+const signed = (value) => value.toLocaleString("en", { ...digits, signDisplay: "exceptZero" }).replace("-", "−");
 const spaced = (name) => name.replaceAll("_", " ");
 const observation = (text) => text && element("p", text.trim().includes("\n") ? "seen board" : "seen", text);
 
@@ -101,7 +102,10 @@ for (const select of form.querySelectorAll("select")) {
   const values = [...new Set(metas.map((meta) => meta[select.name]))].sort();
   select.append(...values.map((value) => new Option(select.name === "outcome" ? spaced(value) : value, value)));
 }
+// The page restores its own filters after Back. A browser would do so after the list is drawn, and fire no event.
+for (const [name, value] of Object.entries(history.state ?? {})) form.elements[name].value = value;
 form.addEventListener("input", filter);
+form.addEventListener("input", () => history.replaceState(Object.fromEntries(new FormData(form)), ""));
 form.addEventListener("submit", (event) => event.preventDefault());
 more.addEventListener("click", showMore);
 filter();
