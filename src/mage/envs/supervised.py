@@ -166,8 +166,7 @@ class SupervisedEnvironment:
 
     def __init__(self, inner: Environment, supervisor: Supervisor) -> None:
         vars(self).update(inner=inner, supervisor=supervisor, open=set(), closing=[], _closed=False)
-        if is_shipped(type(inner)) and getattr(inner, "always_answers", False):
-            vars(self).update(start=inner.start, start_enumerated=inner.start_enumerated)
+        vars(self)["_trusted"] = is_shipped(type(inner)) and getattr(inner, "always_answers", False)
 
     def __getattr__(self, name: str) -> Any:
         if name in _HOOKS:
@@ -190,9 +189,11 @@ class SupervisedEnvironment:
         setattr(self.inner, name, value)
 
     def start(self, task: Task, seed: int) -> Episode:
-        return self.begin(self.inner.start, task, seed)
+        return self.inner.start(task, seed) if self._trusted else self.begin(self.inner.start, task, seed)
 
     def start_enumerated(self, task: Task, pick: Pick) -> Episode | None:
+        if self._trusted:
+            return self.inner.start_enumerated(task, pick)
         episode = self.begin(self.inner.start_enumerated, task, pick)
         return None if episode.inner is None else episode
 
