@@ -14,6 +14,7 @@ from stand_ins import Corridor, Puppet, Walk, arena_for, play
 
 import mage
 from mage.agent.rollout import Assignment
+from mage.agent.schedule import fingerprint
 from mage.envs import supervised
 from mage.envs.protocol import Ending, Task
 from mage.errors import RunError
@@ -122,6 +123,14 @@ def test_an_error_in_close_does_not_hide_the_one_before(monkeypatch):
     monkeypatch.setattr(Walk, "close", lambda _: 1 / 0)
     [meta] = play(arena_for(Corridor(on_step=lambda _: {}["the cause"])), Puppet())
     assert "KeyError: 'the cause'" in meta.failure_message
+
+
+def test_supervision_leaves_a_test_sets_hash_as_it_is():
+    class Twin(Corridor):
+        pass
+
+    hashes = [fingerprint(arena_for(kind()).environment, [Task()]) for kind in (Corridor, Twin)]
+    assert fingerprint(Corridor(), [Task()]) == hashes[0] != hashes[1]
 
 
 def test_an_environment_may_keep_its_own_alarm():

@@ -245,4 +245,10 @@ def supervise(environment: Environment, name: str, timeout: float) -> Supervised
     """An environment that is supervised already is returned as it is."""
     if isinstance(environment, SupervisedEnvironment):
         return environment
-    return SupervisedEnvironment(environment, Supervisor(name, timeout))
+    # As `functools.wraps` does, take the name of what is wrapped: a test set's hash covers it.
+    kind = type(environment)
+    named = type(
+        kind.__name__, (SupervisedEnvironment,), {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    )
+    supervised: SupervisedEnvironment = named(environment, Supervisor(name, timeout))
+    return supervised
