@@ -112,6 +112,7 @@ def test_a_broken_level_is_named_with_its_line_and_skipped(write, level, line, p
 
 def test_a_folder_is_played_without_its_unusable_files(write, tmp_path, caplog):
     write(SMALL, "good.xsb")
+    write(b"\0\5\26\7", "._good.xsb")  # left by macOS
     write(b"\x01\x02\0\0\x03", "binary.txt")
     write("####\n#@*#\n####\n\n" * 9, "solved.xsb")
     assert sum(map(len, read_levels(tmp_path).values())) == 1

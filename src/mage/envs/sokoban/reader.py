@@ -8,7 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 from textwrap import dedent
 
-from mage.config.files import read_text
+from mage.config.files import read_text, visible_files
 from mage.envs.sokoban.boards import FOREIGN, SPELLINGS, Line, boards, is_row
 from mage.envs.sokoban.level import Level, around, cells, flood
 from mage.errors import InputError
@@ -151,7 +151,7 @@ def _read(path: Path) -> Iterator[Level | str]:
 
 
 def _level_files(folder: Path) -> list[Path]:
-    return [file for file in sorted(folder.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()]
+    return [file for file in visible_files(folder, "**/*") if file.suffix.lower() in SUFFIXES and file.is_file()]
 
 
 def _report(problems: list[str], usable: int) -> None:
