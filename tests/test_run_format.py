@@ -89,6 +89,15 @@ def test_only_the_users_own_keys_are_laid_over_a_resumed_run(tmp_path):
         check_resumable(stored, resumed(mine), tmp_path)
 
 
+def test_a_version_1_run_is_exported_with_its_own_settings_and_templates(tmp_path, command):
+    assert command("export", VERSION_1, tmp_path / "out").status == 0
+    old, new = mage.Agent.load(VERSION_1), mage.Agent.load(tmp_path / "out")
+    assert new._conversation.briefing.templates == old._conversation.briefing.templates
+    assert new.act("Your card: King", ["pass", "bet"]) == old.act("Your card: King", ["pass", "bet"])
+    assert new.end_episode("They fold.", 1) == old.end_episode("They fold.", 1)
+    assert json.loads((tmp_path / "out/agent.json").read_text())["format_version"] == 2
+
+
 def test_a_version_1_run_gets_a_report(old_run):
     start("report", old_run).wait()
     assert "kuhn" in (old_run / "report.html").read_text().lower()
