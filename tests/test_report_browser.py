@@ -171,7 +171,7 @@ def test_a_curve_gives_its_values_to_the_pointer_and_the_keyboard(visit, full_re
     def reading():
         heading, *_, value = plot.locator(".readout p").all_inner_texts()
         update = int(heading.split()[-1])
-        assert float(value.split()[-1].replace("−", "-")) == pytest.approx(rewards[update], rel=0.005, abs=5e-4)
+        assert float(value.split()[-1].replace("−", "-")) == pytest.approx(rewards[update], abs=5.1e-4)
         return update
 
     plot.scroll_into_view_if_needed()
@@ -241,4 +241,4 @@ def test_terms_findings_both_writers_and_rewards_of_any_size(visit, tmp_path):
     assert page.locator(".own td").first.inner_text() == "+0.0000400 ±0.0000020"
     assert page.locator(".written p").all_inner_texts() == [MARKUP, "Jack, bet, fold"]
     assert all(text in page.locator(".diagnosis").inner_text() for text in finding.values())
-    assert "memory of another task" in page.locator(".evidence tr", has_text="Memory swapped").inner_text()
+    assert "memory of another task" in page.locator(".evidence tbody", has_text="Memory swapped").inner_text()

@@ -51,7 +51,8 @@ def _show_context(summary: Json, before: Json | None = None) -> None:
         show_ceilings(summary["ceiling"])
     if summary["adaptation"] is not None:
         earlier = f", and {_adaptation(before)} before RL" if before else ""
-        say(f"Adaptation: {_adaptation(summary)}{earlier} (0 is the best without memory, 1 is the limit).")
+        under = " under this control" if summary["control"] else ""
+        say(f"Adaptation{under}: {_adaptation(summary)}{earlier} (0 is the best without memory, 1 is the limit).")
     if not summary["exact"] and summary["episodes"][-1]["count"] < summary["episodes"][0]["count"]:
         say(_STOPS_AT_WIN)
     if summary["invalid_rate"]:
@@ -82,7 +83,7 @@ def show_evaluation(summary: Json) -> None:
             _rewards_table(heading, lines)
     _show_gain("the first", summary["over_first_episode"])
     if summary["control"]:
-        _show_gain("this control, with its own memory", summary["memory_gain"]["reward"])
+        _show_gain("this control, played as usual", summary["memory_gain"]["reward"])
     _show_context(summary)
     _show_verdict(summary)
 

@@ -47,8 +47,7 @@ class _Evidence:
 
     @property
     def failures(self) -> int:
-        unpaired = any(lead.get("failure_bounds") for lead in self.leads.values())
-        return sum(summary["failures"] for summary in (self.own, *self.controls.values())) or unpaired
+        return sum(summary["failures"] for summary in (self.own, *self.controls.values()))
 
     def adaptation_above(self, bar: float, case: Case) -> bool:
         value, ci95 = self.own["adaptation"], self.own["adaptation_ci95"]

@@ -43,6 +43,8 @@ def reflections_side_by_side(
         if not meta.failure and meta.episodes[0].reflections:
             distinct.setdefault(meta.episodes[0].reflections[0].prompt, meta)
     shown = list(distinct.items())[:: max(1, len(distinct) // _SHOWN)][:_SHOWN]
+    if not shown:
+        return []
     replies = untrained().answer([Request(prompt, meta.assignment.key, Kind.REFLECTION) for prompt, meta in shown])
     pairs = []
     for (_, meta), reply in zip(shown, replies, strict=True):

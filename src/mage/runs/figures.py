@@ -2,7 +2,8 @@
 
 import math
 
-_SIGNIFICANT, _LONGEST = 3, 7
+_FEWEST, _SIGNIFICANT = 2, 3  # a number that would show fewer digits than the first is given the second
+_WHOLE_FROM = 1e5
 _SMALLEST, _LARGEST = 1e-6, 1e13  # beyond these, an exponent is easier to read than a row of digits
 
 
@@ -12,8 +13,9 @@ def _style(size: float, decimals: int) -> str:
     if not _SMALLEST <= size < _LARGEST:
         return f".{_SIGNIFICANT - 1}e"
     whole_digits = math.floor(math.log10(size)) + 1
-    places = min(decimals, _LONGEST - whole_digits)
-    return f",.{max(0, places, _SIGNIFICANT - whole_digits)}f"
+    if whole_digits + decimals < _FEWEST:
+        return f".{_SIGNIFICANT - whole_digits}f"
+    return f",.{decimals if size < _WHOLE_FROM else 0}f"
 
 
 def readable(value: float | None, ci95: float | None = None, *, signed: bool = False, decimals: int = 3) -> str:

@@ -29,7 +29,7 @@ for (const plot of document.querySelectorAll(".plot")) {
       return element("p", "", element("span", "key", mark, line.name), element("b", "", value));
     });
     readout.replaceChildren(element("p", "note", `${plot.dataset.axis} ${heading}`), ...values);
-    readout.classList.toggle("left", at > 0.55);
+    readout.classList.toggle("left", at < 0.5);
     cursor.style.left = `${100 * at}%`;
     cursor.hidden = readout.hidden = false;
   };
