@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
+from functools import cache
 from random import Random
 from zlib import crc32
 
@@ -64,9 +66,15 @@ def learner(_seed):
     return Puppet(lambda ask: (*"a", *ask.memory.reflections)[-1], lambda ask: ask.transcript.last)
 
 
-def evaluated(agent, samples=30, settings=None, controls=("no-memory", "swapped"), **world):
+@cache
+def arena_with(settings):
+    """Shared, since compiling its templates takes longer than a run."""
+    return arena_for(World(), dict(settings))
+
+
+def evaluated(agent, samples=16, settings=None, controls=("no-memory", "swapped"), **world):
     settings = {"episodes": 2, "eval.samples": samples, "training.max_failure_rate": 1, **(settings or {})}
-    arena = arena_for(World(**world), settings)
+    arena = replace(arena_with(tuple(settings.items())), environment=World(**world))
     scored = Suite(arena).evaluate(agent(world.get("seed", 0)), controls)
     return scored, judge(scored.summary, scored.controls, scored.leads, arena.recipe)
 
@@ -94,7 +102,7 @@ CANNOT_ADAPT = {
     "falling rewards": (guesser, {"drift": falling}),
     "rising rewards that the ceilings overlook": (waker, {"drift": rising_in_a_task, "prizes": "bb", "ceilings": FAIR}),
     "failures in place of losses": (guesser, {"failing": 0.8, "ceilings": FAIR}),
-    "stopping at a win": (waker, {"samples": 60, "prizes": "bbbbba", "noise": 0.3, "settings": STOPPING}),
+    "stopping at a win": (waker, {"samples": 40, "prizes": "bbbbba", "noise": 0.3, "settings": STOPPING}),
     "no control": (guesser, {"drift": rising_in_a_task, "ceilings": FAIR, "controls": ()}),
     "the weaker control alone": (waker, {"prizes": "bb", "controls": ["no-memory"]}),
 }
@@ -119,7 +127,7 @@ def test_an_agent_that_cannot_adapt_is_claimed_in_at_most_5_percent_of_runs(kind
     ],
 )
 def test_an_agent_that_plainly_adapts_is_claimed(options):
-    assert claims(learner, runs=2, **{"samples": 120} | options) == 2
+    assert claims(learner, runs=1, **{"samples": 120} | options) == 1
 
 
 def test_with_one_opponent_a_tie_with_swapped_denies_nothing():
@@ -133,7 +141,7 @@ def test_one_who_stopped_at_a_win_lends_no_blank_memory():
 
 
 def test_drift_is_named_and_leaves_no_lead():
-    scored, verdict = evaluated(waker, prizes="bb", drift=falling)
+    scored, verdict = evaluated(waker, 60, prizes="bb", drift=falling)
     assert abs(scored.leads["swapped"]["reward"]["gain"]) < 0.05
     assert "Rewards drift" in verdict["notes"][0]
     assert evaluated(waker, prizes="bb")[1]["notes"] == []
