@@ -1,4 +1,5 @@
 description: A 250-token prompt and 64 sampled tokens, in groups of 8.
+derive: false
 episodes: 1
 env:
   name: free_text.py:FreeText

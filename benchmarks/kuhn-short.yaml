@@ -1,4 +1,4 @@
-extends: kuhn
+extends: kuhn-scripted
 description: A shorter Kuhn run, which every row of the published comparisons gets.
 warm_start:
   steps: 100

@@ -16,7 +16,7 @@ SHORT = ["training.updates=2", "guard.every=0", "eval.samples=1", "eval.exact=fa
 SMOLLM = [FREE_TEXT, "training.groups=1", "actions.max_tokens=32", "model.pass_tokens=512", "model.kv_tokens=1024"]
 FULL = [*SMOLLM, "model.finetune=full"]
 CASES = {
-    "starter": (1, ["kuhn", "warm_start.steps=20"]),
+    "starter": (1, ["kuhn-scripted", "warm_start.steps=20"]),
     "lora": (1, SMOLLM),
     "full": (1, FULL),
     "sharded": (2, [*FULL, "training.groups=2", "training.sharding=fsdp"]),

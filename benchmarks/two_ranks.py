@@ -11,7 +11,7 @@ from pathlib import Path
 UNSCORED = ["guard.every=0", "eval.samples=1", "eval.exact=false", "eval.controls=false", "logging.transcripts=0"]
 WORKLOADS = {
     "free-text": [str(Path(__file__).with_name("free_text.yaml")), "training.updates=1"],
-    "kuhn": ["kuhn", "warm_start.steps=60", "training.updates=10"],
+    "kuhn": ["kuhn-scripted", "warm_start.steps=60", "training.updates=10"],
 }
 
 

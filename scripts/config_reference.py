@@ -8,7 +8,7 @@ from typing import Any, get_origin
 
 from mage.config.base import Settings, section_of
 from mage.config.recipe import Recipe
-from mage.envs.registry import built_in
+from mage.config.names import built_in
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 MARK = "<!-- Everything below is written by `python scripts/config_reference.py`. -->\n"

@@ -11,7 +11,7 @@ from pytest import approx
 from support import run_mage
 
 from mage.config.loading import shipped_recipes
-from mage.envs.registry import built_in
+from mage.config.names import built_in
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b\u202e[bold]"
 NOISY = f"""

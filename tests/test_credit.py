@@ -26,6 +26,8 @@ def meta(rewards, turns=("a",), group=0, opponent="x"):
     """Each episode has a turn for each observation in `turns`, and each but the last a reflection."""
     task, transcript = Task(opponent=Opponent(opponent)), Transcript(tuple(Turn(seen, "") for seen in turns))
     episodes = [PlayedEpisode(BLANK, transcript, r, Ending.DRAW, [call() for _ in turns], {}) for r in rewards]
+    for episode in episodes:
+        episode.actions[-1].reward = episode.reward
     for episode in episodes[:-1]:
         episode.reflections.append(call(Kind.REFLECTION))
     return MetaEpisode(Assignment([task] * len(rewards), 0, 0, group), episodes)
@@ -102,6 +104,62 @@ def test_a_group_of_one_stays_bounded(baseline):
 def test_more_turns_in_one_member_leave_the_baseline_alone(length):
     long, short = advantages([meta([1], "a" * length), meta([0])], step_gamma=1, normalize="none")
     assert (long, short) == (approx([0.5] * length), approx([-0.5]))
+
+
+def paid_by_turn(*episodes):
+    """A member whose episodes each list what every turn earned."""
+    member = meta([0] * len(episodes))
+    for episode, rewards in zip(member.episodes, episodes, strict=True):
+        episode.reward, episode.actions = sum(rewards), [call() for _ in rewards]
+        for action, reward in zip(episode.actions, rewards, strict=True):
+            action.reward = reward
+    return member
+
+
+def random_rewards(rng):
+    return [[rng.choice([0, rng.uniform(-10, 10)]) for _ in range(rng.randint(1, 30))] for _ in range(3)]
+
+
+@pytest.mark.parametrize("reward", ["differential", "cumulative"])
+@pytest.mark.parametrize("seed", range(5))
+def test_identical_members_get_exactly_nothing_however_long_their_episodes(reward, seed):
+    rewards = random_rewards(Random(seed))
+    for values in advantages([paid_by_turn(*rewards) for _ in range(4)], reward=reward, step_gamma=0.95):
+        assert not any(values)
+
+
+@pytest.mark.parametrize("ending", [-10, 0, 10])
+def test_stalling_never_pays(ending):
+    for others in (-20, ending, 20):
+        played = [paid_by_turn([ending]), paid_by_turn([0] * 20 + [ending]), paid_by_turn([others])]
+        prompt, stalling, _ = advantages(played, normalize="none")
+        assert stalling[0] <= prompt[0]
+        assert (stalling[0] < prompt[0]) == (others < ending)
+
+
+def test_an_action_answers_only_for_the_rewards_that_follow_it():
+    # The returns are 3 + 2/2 = 4 then 2, and 0 then 0; the means are 2 and 1.
+    played = [paid_by_turn([3, 2]), paid_by_turn([0, 0])]
+    assert advantages(played, normalize="none", step_gamma=0.5) == [approx([2, 1]), approx([-2, -1])]
+    lucky_start, _ = advantages([paid_by_turn([5, 1], [0]), paid_by_turn([0, 1], [0])], normalize="none")
+    assert lucky_start == approx([0.4 * 2.5, 0, 0, 0])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_units_and_the_zero_of_reward_change_nothing(seed):
+    def credited(scale, shift):
+        rng = Random(seed)
+        members = [random_rewards(rng) for _ in range(4)]
+        moved = [[[scale * r for r in turns[:-1]] + [scale * turns[-1] + shift] for turns in m] for m in members]
+        return advantages([paid_by_turn(*member) for member in moved], std_floor=0.1 * scale)
+
+    plain = [approx(values, abs=1e-4) for values in credited(1, 0)]
+    assert credited(1000, 0) == plain and credited(0.001, 0) == plain and credited(1, -50) == plain
+
+
+def test_the_episode_baseline_is_one_mean_for_all_turns():
+    played = [meta([10], "ab"), meta([10], "ab")]
+    assert advantages(played, normalize="none", baseline="episode") == [approx([-0.25, 0.25])] * 2
 
 
 def test_the_anchor_rule_by_hand():

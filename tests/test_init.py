@@ -52,17 +52,6 @@ def test_knowing_the_customer_pays(haggle):
     assert sum(map(max, takings)) / 4 == 4.25
 
 
-def test_a_reflection_gives_as_its_reason_what_the_seller_saw(haggle):
-    for customer in haggle.opponents:
-        for price in "2348":
-            episode = haggle.start(Task(opponent=customer), 0)
-            seen = episode.step(price).observation
-            advice, reason = episode.reflect().split(" because ")
-            assert "should" in advice
-            assert reason in seen.lower()
-            assert customer.name not in episode.opening.observation + seen
-
-
 @pytest.mark.parametrize(
     ("answer", "reward", "ending"),
     [("accept", 4, Ending.WIN), ("refuse", 0, Ending.LOSS), ("", 0, Ending.LOSS)],

@@ -10,8 +10,8 @@ from stand_ins import arena_for
 
 import mage
 from mage.api.catalogue import check
+from mage.config.names import built_in
 from mage.envs.protocol import Ending, Task
-from mage.envs.registry import built_in
 from mage.errors import InputError
 
 GAMES = ["openspiel:leduc_poker", "openspiel:connect_four"]

@@ -18,7 +18,7 @@ from mage.runs.folder import METRICS, REPORT, RunFolder
 
 ROOT = Path(__file__).parents[1]
 CONFIGURATION = (ROOT / "docs/configuration.md").read_text("utf-8")
-NAMED_BY_THE_RUN = {"reward_by_opponent", "fitness", "params", "strategy", "statistics", "samples"}
+NAMED_BY_THE_RUN = {"reward_by_opponent", "fitness", "params", "strategy", "statistics", "samples", "episode"}
 GROUPED_BY_NAME = {"by_opponent", "by_seat", "controls", "gain_over"}
 
 

@@ -7,14 +7,11 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from mage.agent.policy import Policy, Request
-from mage.envs.failures import LateError
 
 T = TypeVar("T")
 Process = Generator[Request | Callable[[], Any], Any, T]
 """Yields a request and is sent the reply, or yields a slow function and is sent its result.
 The function keeps its own time limit."""
-
-StepTimeout = LateError
 
 
 def _free_tokens(request: Request) -> int:

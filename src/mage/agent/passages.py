@@ -7,10 +7,16 @@ from mage.agent.memory import Memory, Transcript
 from mage.config.agent import Language
 
 _PHRASES = {
-    "en": ("I chose {action}.", "I chose {action} and got {reward:g}.", "I scored {reward:g}."),
-    "zh": ("我选择了{action}。", "我选择了{action}，得到 {reward:g} 分。", "我得了 {reward:g} 分。"),
+    "en": ("I chose {action}.", "I chose {action} and got {reward:g}.", "I scored {reward:g}.", "."),
+    "zh": ("我选择了{action}。", "我选择了{action}，得到 {reward:g} 分。", "我得了 {reward:g} 分。", "。"),
 }
+_WORD_OR_MARK = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+|\S")  # Chinese has about two characters a word
 _BREAK = re.compile(r"\n|(?<=[.!?])\s|(?<=[.!?][\"'”’)])\s|(?<=[。！？])(?![”」])")
+
+
+def size_in_words(text: str) -> int:
+    """Words and marks. Few tokenizers make fewer tokens than this."""
+    return len(_WORD_OR_MARK.findall(text))
 
 
 def sentences(text: str) -> Iterator[str]:
@@ -20,7 +26,7 @@ def sentences(text: str) -> Iterator[str]:
 
 def passages(memory: Memory, episode: Transcript, language: Language) -> tuple[str, ...]:
     """The earlier reflections that the writer is shown, then all that it saw, did and scored, in order."""
-    chose, chose_and_got, scored = _PHRASES[language]
+    chose, chose_and_got, scored, stop = _PHRASES[language]
     found = [sentence for note in (memory.playbook, *memory.reflections) for sentence in sentences(note)]
     for turn in episode.turns:
         found += sentences(turn.observation)
@@ -29,4 +35,4 @@ def passages(memory: Memory, episode: Transcript, language: Language) -> tuple[s
     found += sentences(episode.last)
     if episode.reward is not None:
         found.append(scored.format(reward=episode.reward))
-    return tuple(found)
+    return tuple(text + stop if text[-1].isalnum() else text for text in found)

@@ -11,6 +11,7 @@ from random import Random
 from typing import Any, get_args
 
 from mage.agent.rollout import Assignment
+from mage.config.base import Settings
 from mage.config.recipe import Recipe, Seat
 from mage.envs.protocol import Environment, Split, Task
 from mage.errors import InputError
@@ -111,7 +112,8 @@ def _identity(environment: Environment) -> list[Any]:
     kind, hashed = type(environment), bool(environment.data_version)
     file = "" if kind.__module__.startswith("mage.") else getattr(sys.modules.get(kind.__module__), "__file__", "")
     rules = environment.rules if len(environment.languages) == 1 else None  # a translation is the same test
-    options = environment.options.model_dump(mode="json")
+    own = getattr(environment, "options", None)  # a user's class may skip `__init__`, or use the name itself
+    options = own.model_dump(mode="json") if isinstance(own, Settings) else {}
     portable = {name: _portable(value, hashed) for name, value in options.items()}
     return [Path(file or "").name, kind.__qualname__, environment.version, environment.data_version, rules, portable]
 

@@ -8,8 +8,8 @@ from mage.agent.briefing import Briefing
 from mage.agent.memory import Memory, Transcript
 from mage.agent.parsing import tag_action
 from mage.agent.policy import Kind, Reply, Request
+from mage.envs.failures import describe_error
 from mage.envs.protocol import SLOT, Environment
-from mage.envs.registry import describe_error
 from mage.envs.slots import fill
 from mage.errors import InputError, suggest
 
@@ -79,16 +79,16 @@ def _restate(transcript: Transcript, language: str) -> str:
     return _RESTATEMENT[language].format(reward=transcript.reward, actions=actions, seen=seen)
 
 
-def _merge(memory: Memory, environment: Environment) -> str:
+def _merge(memory: Memory, environment: Environment | None) -> str:
     playbook = memory.playbook
     for reflection in memory.reflections:
         kept = [line for line in playbook.splitlines() if line != reflection]
         latest = "\n".join([*kept, reflection][-_MERGED_REFLECTIONS:])
-        playbook = environment.merge(playbook, reflection) or latest
+        playbook = (environment and environment.merge(playbook, reflection)) or latest
     return playbook
 
 
-def demonstrator(environment: Environment, briefing: Briefing) -> Script:
+def demonstrator(environment: Environment, briefing: Briefing, reflect_hook: bool = True) -> Script:
     """The environment's own demonstrations, with generic ones for whatever it does not script."""
 
     def act(request: Request) -> str:
@@ -98,8 +98,11 @@ def demonstrator(environment: Environment, briefing: Briefing) -> Script:
 
     def write(request: Request) -> str:
         assert request.episode
+        if request.prompt.passages:
+            return " ".join(request.prompt.passages)
         if request.kind is Kind.MERGE:
-            return _merge(request.memory, environment)
-        return request.episode.reflect() or _restate(request.transcript, briefing.settings.language)
+            return _merge(request.memory, environment if reflect_hook else None)
+        scripted = request.episode.reflect() if reflect_hook else None
+        return scripted or _restate(request.transcript, briefing.settings.language)
 
     return Script(briefing, act, write)

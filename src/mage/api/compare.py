@@ -3,8 +3,8 @@
 import logging
 import re
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,13 +15,18 @@ from mage.api.comparison_rows import Row, blaming, make_rows
 from mage.api.comparison_table import tabulate, to_csv
 from mage.api.processes import Command, run_all, slots
 from mage.api.train import check_trainable
+from mage.config.base import validate
+from mage.config.files import visible_files
 from mage.config.model import STARTER
+from mage.config.names import short_name
+from mage.config.recipe import Recipe
+from mage.config.stored import stored_settings
 from mage.errors import InputError, RunError
 from mage.evaluation.suite import Suite
 from mage.keys import derive
 from mage.runs.atomic import to_json, write_text
-from mage.runs.compatibility import describe_changes
-from mage.runs.folder import RESULTS, RUNS, RunFolder, config_text
+from mage.runs.compatibility import continued, describe_changes, shipped_recipe
+from mage.runs.folder import RESULTS, RUNS, RunFolder, recipe_text
 from mage.runs.versions import read_json, stamped
 
 if TYPE_CHECKING:
@@ -66,7 +71,7 @@ class _Job:
 
     def prepare(self) -> Command:
         file = self.folder.path.with_suffix(".yaml")
-        write_text(file, config_text(self.row.recipe.model_copy(update={"seed": self.seed}), {}))
+        write_text(file, recipe_text(self.row.recipe.model_copy(update={"seed": self.seed})))
         paths = (str(path.resolve()) for path in (file, self.folder.path))
         return Command([sys.executable, "-m", "mage.api.comparison_job", *paths], self.log)
 
@@ -102,9 +107,29 @@ def _check_rows(rows: Sequence[Row]) -> None:
         )
 
 
+def _planned(folder: Path) -> dict[str, Any]:
+    """The settings of the rows that a comparison already has, in today's terms."""
+    if not (folder / PLAN).is_file():
+        return {}
+    plan = read_json(folder / PLAN)
+    header = {"format_version": plan["format_version"]}
+    recipes = {
+        name: validate(Recipe, stored_settings(row | header, folder / PLAN)) for name, row in plan["rows"].items()
+    }
+    return {name: recipe.model_dump(mode="json") for name, recipe in recipes.items()}
+
+
+def _as_planned(row: Row, planned: Mapping[str, Any]) -> Row:
+    """A row that ran before settings were derived goes on as it began, as a resumed run does."""
+    if row.name not in planned or planned[row.name]["derive"]:
+        return row
+    stored = validate(Recipe, planned[row.name])
+    return replace(row, recipe=continued(stored, shipped_recipe(stored, {}), row.recipe, row.origin))
+
+
 def _record_plan(folder: Path, rows: Sequence[Row]) -> None:
     """Rows and seeds may be added to a comparison. A row that it already has must stay as it was."""
-    planned: dict[str, Any] = read_json(folder / PLAN)["rows"] if (folder / PLAN).is_file() else {}
+    planned = _planned(folder)
     for row in rows:
         settings = row.recipe.model_dump(mode="json")
         if changes := describe_changes(planned.setdefault(row.name, settings), settings, _MAY_CHANGE):
@@ -137,8 +162,8 @@ def _run(jobs: Sequence[_Job], progress: "Progress") -> list[str]:
 
 
 def _choose_folder(recipe: str, out: Path | None) -> Path:
-    folder = out.expanduser() if out else RUNS / f"compare-{Path(recipe).stem}-{datetime.now():%Y%m%d-%H%M%S}"
-    if folder.is_dir() and not (folder / PLAN).is_file() and any(folder.glob("[!.]*")):
+    folder = out.expanduser() if out else RUNS / f"compare-{short_name(recipe)}-{datetime.now():%Y%m%d-%H%M%S}"
+    if folder.is_dir() and not (folder / PLAN).is_file() and visible_files(folder):
         raise InputError(f"{folder} is not empty and is not a comparison. Use another --out.")
     return folder
 
@@ -156,6 +181,8 @@ def compare(
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
     rows, folder = make_rows(recipe, assignments, methods, vary), _choose_folder(recipe, out)
+    planned = _planned(folder)
+    rows = [_as_planned(row, planned) for row in rows]
     _check_rows(rows)
     numbers = range(rows[0].recipe.seed, rows[0].recipe.seed + seeds)
     runs = [

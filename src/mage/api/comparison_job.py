@@ -17,6 +17,7 @@ from mage.api.train import run_training
 from mage.config.loading import load_recipe
 from mage.config.recipe import Recipe
 from mage.errors import InputError, RunError
+from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import judge
 from mage.keys import derive
@@ -27,15 +28,15 @@ from mage.runs.folder import CONFIG, RunFolder, config_text
 def score_untrained(recipe: Recipe, folder: RunFolder) -> None:
     temperature = recipe.eval.temperature
     with folder.locked(), open_arena(recipe) as arena:
-        write_text(folder.path / CONFIG, config_text(recipe, {}))
+        write_text(folder.path / CONFIG, config_text(recipe, {}, folder.path))
         policy = make_policy(recipe.model, recipe.serving, temperature, recipe.training.mixed_precision)
         suite = Suite(arena)
         if temperature:  # each seed samples afresh, on the same tasks and chance events
             suite.assignments = [replace(a, key=derive(a.key, recipe.seed)) for a in suite.assignments]
         scored = suite.evaluate(policy, deterministic=not (temperature or recipe.model.base_url))
         verdict = judge(scored.summary, {}, {}, recipe)
-        results = {"verdict": verdict, "diagnosis": [], "after": scored.summary, "last_rewards": scored.last_rewards}
-        folder.write_results(results)
+        results = {"verdict": verdict, "diagnosis": diagnose(scored)}
+        folder.write_results(results | {"after": scored.summary, "last_rewards": scored.last_rewards})
 
 
 def _stop_with_parent() -> None:

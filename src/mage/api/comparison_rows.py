@@ -10,7 +10,8 @@ from typing import Any, get_args
 import yaml
 
 from mage.config.files import parse_yaml
-from mage.config.loading import amend, load_recipe, parse_overrides
+from mage.config.layers import restricted
+from mage.config.loading import Origin, amend, load_recipe, load_with_origin, parse_overrides
 from mage.config.model import STARTER
 from mage.config.recipe import Method, Recipe
 from mage.errors import InputError, suggest
@@ -31,6 +32,7 @@ Overrides = Mapping[str, Any]
 class Row:
     name: str
     recipe: Recipe
+    origin: Origin
 
     @property
     def trained(self) -> bool:
@@ -95,8 +97,9 @@ def _axes(vary: Sequence[str]) -> dict[str, list[Any]]:
     return axes
 
 
-def _recipe(name: str, base: Recipe, overrides: Overrides, own: Overrides) -> Recipe:
-    recipe = pin_latest(load_recipe(name, {**overrides, **own}))
+def _recipe(name: str, base: Recipe, overrides: Overrides, own: Overrides) -> tuple[Recipe, Origin]:
+    recipe, origin = load_with_origin(name, {**overrides, **own})
+    recipe = pin_latest(recipe)
     if recipe.method in UNTRAINED:
         if wanted := [key for key in _NO_TRAINING if own.get(key)]:
             raise InputError(f"{recipe.method} is never trained, so it takes no {wanted[0]}. Try mage.")
@@ -105,7 +108,7 @@ def _recipe(name: str, base: Recipe, overrides: Overrides, own: Overrides) -> Re
     if recipe.eval.mix is None and recipe.env.name == base.env.name:
         # Rows that train against other opponents are still scored against the same ones.
         recipe = amend(recipe, {"eval.mix": base.population.mix})
-    return recipe
+    return recipe, Origin(origin.shipped, restricted(recipe.model_dump(mode="json"), origin.own))
 
 
 def make_rows(recipe: str, assignments: Sequence[str], methods: str | None, vary: Sequence[str]) -> list[Row]:
@@ -127,5 +130,5 @@ def make_rows(recipe: str, assignments: Sequence[str], methods: str | None, vary
         # Naming the recipe's own method again would lay its preset over the recipe's keys.
         chosen = {} if method == base.method else {"method": method}
         with blaming(name):
-            rows.append(Row(name, _recipe(recipe, base, general | chosen | varied, own.get(method, {}))))
+            rows.append(Row(name, *_recipe(recipe, base, general | chosen | varied, own.get(method, {}))))
     return rows

@@ -15,6 +15,7 @@ from mage.api.untrained_writer import first_checkpoint, ghostwritten
 from mage.config.loading import amend, load_recipe
 from mage.config.recipe import Recipe
 from mage.errors import InputError, suggest
+from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.guard import Holdout, mean_score
 from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import judge
@@ -71,7 +72,8 @@ def _adaptation(
     if ghost:
         plain.add_control(UNTRAINED_WRITER, suite.evaluate(ghost, (), deterministic))
     shown = plain.controls[control] | {"memory_gain": plain.leads[control]} if control else plain.summary
-    return shown | {"verdict": judge(plain.summary, plain.controls, plain.leads, arena.recipe), "diagnosis": []}
+    verdict = judge(plain.summary, plain.controls, plain.leads, arena.recipe)
+    return shown | {"verdict": verdict, "diagnosis": diagnose(plain)}
 
 
 def _one_of(value: str | None, kind: Any, name: str) -> None:

@@ -15,6 +15,8 @@ def export(run: str | Path, folder: Path) -> None:
         raise InputError(f"{folder} is not an empty folder. Choose another.")
     stored = stored_agent(run)
     model = stored.load(precision="fp32")
+    if model.writer:
+        raise InputError(f"{run} had training.freeze_writer, so it is two models. Load the run itself with mage.Agent.")
     with staged(folder.resolve()) as stage:
         model.network.model.save_pretrained(stage)
         (stage / "README.md").unlink(missing_ok=True)  # peft's blank model card

@@ -1,5 +1,6 @@
 """`mage train --dry-run`: check a recipe as a run would, and say what each device would do and hold."""
 
+import json
 import logging
 from dataclasses import replace
 from itertools import groupby
@@ -12,6 +13,7 @@ from transformers import AutoConfig, AutoTokenizer
 from mage.agent.arena import Arena, Player
 from mage.agent.scripted import Script, random_action
 from mage.api.arena import open_arena
+from mage.api.deriving import derived_recipe, derived_values, under_recipe
 from mage.api.policies import stored_agent
 from mage.api.run import check_context
 from mage.api.train import check_trainable
@@ -59,7 +61,7 @@ def _with_stand_ins(arena: Arena) -> Arena:
         if defined.checkpoint:
             stored_agent(defined.checkpoint)
         if defined.player:
-            import_class(defined.player)
+            import_class(defined.player, arena.recipe.env.timeout)
     stand_in = Player(Script(arena.briefing, random_action), arena.briefing)
     return replace(arena, players={name: stand_in for name, defined in opponents.items() if not defined.scripted})
 
@@ -82,24 +84,27 @@ def _pretrained(settings: ModelSettings) -> tuple[Any, Any]:
         return config, None
 
 
-def _checked_config(recipe: Recipe) -> Any:
-    """Make the checks of a real run, and return the model's configuration if it can be had."""
-    settings, source = recipe.model, starting_point(recipe)
+def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
+    """Make the checks of a real run. Returns its settings, and the model's configuration if it can be had."""
     # Retrieval, and choosing from a folder of playbooks, would load an encoder.
     chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
     plain = {"memory.retrieval": False} | ({"memory.playbook_from": None} if chooses else {})
     with open_arena(amend(recipe, plain), with_players=False) as arena:
         check_trainable(arena := _with_stand_ins(arena))
-        if settings.name != STARTER:
-            config, tokenizer = _pretrained(settings)
-        elif source:
+        is_starter = recipe.model.name == STARTER
+        config, tokenizer = (None, None) if is_starter else _pretrained(recipe.model)
+        if is_starter or config:
+            recipe = derived_recipe(arena, recipe, config)
+            arena = under_recipe(arena, amend(recipe, plain))
+        settings, source = recipe.model, starting_point(recipe)
+        if is_starter and source:
             config, tokenizer = _pretrained(settings.model_copy(update={"name": str(source.path)}))
-        else:
+        elif is_starter:
             tokenizer = train_tokenizer(Demonstrations(arena).texts(), settings.starter)
             config = starter_config(settings.starter, len(tokenizer))
-        if tokenizer:
+        if config and tokenizer:
             check_context(arena, Chat(tokenizer), settings.context_limit(config.get_text_config()))
-    return config
+    return recipe, config
 
 
 def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[str]]:
@@ -118,16 +123,19 @@ def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[
 
 def plan(recipe: Recipe) -> dict[str, Any]:
     """Lines of text and a table. It loads no weights and writes nothing."""
+    asked = pin_latest(recipe)
+    (recipe, config), footprint = _checked(asked), None
     settings, training, gpus = recipe.model, recipe.training, torch.cuda.device_count()
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
     ranks = world_size() or training.ranks or (on_gpu and gpus) or 1
-    config, footprint = _checked_config(pin_latest(recipe)), None
     warn_of_idle_ranks(ranks, training.groups)
     layout = "" if ranks == 1 else "s, sharded" if training.sharding == "fsdp" else "s, replicated"
     lines = [
         f"The recipe is valid: {training.updates} updates on {recipe.env.name}, each of {training.groups} groups of "
         f"{training.batch_size} meta-episodes, on {ranks} {'GPU' if on_gpu else 'CPU'} rank{layout}."
     ]
+    if found := [f"{key}={json.dumps(value)}" for key, value in derived_values(asked, recipe).items()]:
+        lines.append(f"Derived from the environment and the model: {' '.join(found)}")
     if config:
         precision = training.mixed_precision
         bf16 = precision != "fp32" if on_gpu else use_bf16(precision, torch.device("cpu"), config)

@@ -20,7 +20,7 @@ from mage.config.stored import implied_settings, stored_paths
 from mage.errors import InputError
 from mage.models.budget import Budget
 from mage.runs.atomic import encode, to_json
-from mage.runs.checkpoint import AGENT_FILE, MANIFEST, WEIGHTS
+from mage.runs.checkpoint import AGENT_FILE, MANIFEST, WEIGHTS, WRITER
 from mage.runs.folder import find_checkpoint
 from mage.runs.versions import read_json, stamped
 
@@ -122,6 +122,9 @@ class StoredAgent:
         loaded = (
             blank_starter(self.path, model, precision) if model.name == STARTER else load_pretrained(model, precision)
         )
+        if (frozen := self.path / WRITER).is_file():
+            set_weights(loaded.network, read_tensors(frozen), frozen)
+            loaded = loaded.with_frozen_writer()
         set_weights(loaded.network, read_tensors(weights), weights)
         return loaded
 

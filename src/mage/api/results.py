@@ -1,5 +1,6 @@
 """The end of a run: score the last checkpoint, the controls, and the model before reinforcement learning."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -7,6 +8,7 @@ from mage.agent.arena import Arena
 from mage.agent.policy import Policy
 from mage.agent.transcripts import transcript_row
 from mage.evaluation.controls import Control
+from mage.evaluation.diagnosis import Row, diagnose, tasks_differ
 from mage.evaluation.suite import Evaluation, Suite
 from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER, Ghostwritten, reflections_side_by_side
@@ -18,9 +20,13 @@ if TYPE_CHECKING:
 
 
 def final_results(
-    arena: Arena, model_at: "Callable[[int], LocalModel]", update: int, progress: "Callable[[int, int], None]"
+    arena: Arena,
+    model_at: "Callable[[int], LocalModel]",
+    update: int,
+    rows: Sequence[Row],
+    progress: "Callable[[int, int], None]",
 ) -> dict[str, Any]:
-    """`model_at` gives the model with the weights of an update."""
+    """`model_at` gives the model with the weights of an update, and `rows` are the run's metrics."""
     suite, recipe = Suite(arena), arena.recipe
 
     @lru_cache(maxsize=1)  # the one model holds the weights that were asked for last
@@ -52,7 +58,7 @@ def final_results(
     return {
         "update": update,
         "verdict": judge(after.summary, after.controls, after.leads, recipe),
-        "diagnosis": [],
+        "diagnosis": diagnose(after, rows, tasks_differ(arena, suite.assignments)),
         "after": after.summary,
         "before": scores.get("before", after).summary,
         "controls": after.controls,

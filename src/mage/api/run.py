@@ -29,7 +29,7 @@ from mage.report.page import write_report
 from mage.runs.atomic import encode, write_text
 from mage.runs.checkpoint import WEIGHTS, Checkpoint
 from mage.runs.compatibility import starting_point
-from mage.runs.folder import CONFIG, REPORT, RESULTS, RunFolder, config_text, read_config
+from mage.runs.folder import CONFIG, METRICS, REPORT, RESULTS, RunFolder, config_text, read_config
 from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
 from mage.training.loop import Hooks, Progress, Trainer
 from mage.training.stopping import StopSignal
@@ -168,6 +168,8 @@ class Run:
         model = self._model(resume_from or start_from)
         if start_from:
             load_weights(model.network, start_from.path / WEIGHTS)
+        if recipe.training.freeze_writer:
+            model = model.with_frozen_writer()
         check_context(self.arena, model.chat, model.context_tokens)
         with ExitStack() as stack:
             sampler = stack.enter_context(self._sampler(model, cluster))
@@ -190,11 +192,15 @@ class Run:
             model.sampler.forget()
             return model
 
+        last = self.folder.newest_checkpoint()
+        assert last
+        rows = list(self.folder.rows(METRICS))
+
         def progress(done: int, total: int) -> None:
             self.progress("Scoring", done, total, {})
 
         try:
-            self.folder.write_results(final_results(self.arena, model_at, self.recipe.training.updates, progress))
+            self.folder.write_results(final_results(self.arena, model_at, last.update, rows, progress))
         except BudgetSpentError as error:
             raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
         write_report([self.folder], self.folder.path / REPORT)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mage.agent.arena import Arena
 from mage.agent.schedule import TrainingTasks
 from mage.api.arena import open_arena
+from mage.api.deriving import derived_recipe, under_recipe
 from mage.api.resuming import warn_of_edits, with_stored_files
 from mage.config.base import given_values
 from mage.config.files import visible_files
@@ -111,5 +112,7 @@ def run_training(
         with stop.deferred():  # an import cannot be broken off cleanly
             from mage.api.run import Run  # imports torch, which takes seconds
 
+        if not stored:
+            arena = under_recipe(arena, derived_recipe(arena, recipe))
         run = Run(arena, folder, budget, progress, stop, began_from)
         return run.complete(lambda each: _check_folder(each, recipe, resume))

@@ -14,6 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mage.runs.figures import readable
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STDOUT, _STDERR = 1, 2
 _PIPED_WIDTH = 160
@@ -71,7 +73,7 @@ def show_warnings() -> None:
 def _figures(row: Mapping[str, Any]) -> str:
     if rewards := row.get("reward_by_episode"):
         shown = rewards if len(rewards) <= 5 else [rewards[0], rewards[-1]]
-        return "reward " + " → ".join(f"{reward:+.2f}" for reward in shown)
+        return "reward " + " → ".join(readable(reward, signed=True, decimals=2) for reward in shown)
     return f"loss {row['loss']:.3f}" if "loss" in row else ""
 
 

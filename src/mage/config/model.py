@@ -41,6 +41,12 @@ class StarterSettings(Settings):
     """Hidden size, a multiple of 32."""
     vocabulary: int = Field(default=2048, ge=260)
     """The most tokens that its tokenizer may have."""
+    sentences: NonNegativeInt = 0
+    """The most sentences that are one token each, besides. They are those that recur in the demonstrations."""
+    head_width: Literal[16, 32] = 32
+    """Channels in an attention head."""
+    weight_scale: PositiveFloat = 0.5
+    """The spread of its first weights, times the root of `width`."""
 
 
 class ServingSettings(Settings):

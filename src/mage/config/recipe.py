@@ -37,7 +37,7 @@ class EnvSettings(Settings):
     name: str
     """A name from `mage list`, `openspiel:GAME`, an adapter, `file.py:Class` or `module:Class`."""
     timeout: PositiveFloat = 120
-    """Seconds that the environment may take for one start or step."""
+    """Seconds that your code may take for any one call, its import and constructor included."""
 
 
 class OpponentSettings(Settings):
@@ -139,6 +139,8 @@ class Recipe(AgentSettings):
     """One line for `mage list`."""
     method: Method = "mage"
     """A preset of memory and credit settings. Keys given beside it win."""
+    derive: bool = True
+    """Training derives what is not given from the environment and the model. False keeps the defaults listed here."""
     seed: NonNegativeInt = 0
     """Keys every draw of training. Validation and test tasks do not depend on it."""
     episodes: PositiveInt = 3
@@ -171,6 +173,10 @@ class Recipe(AgentSettings):
             raise ValueError("sampling.vllm_url needs a pretrained model.name and model.finetune=lora")
         if self.sampling.vllm_url and self.actions.mode != "free":
             raise ValueError("sampling.vllm_url needs actions.mode=free: vLLM does not return masked scores")
+        if self.reflection.form == "quote" and (self.sampling.vllm_url or self.model.base_url):
+            raise ValueError("reflection.form=quote needs a model in this process: a server cannot mask its replies")
+        if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
+            raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
         return self
 
     @property

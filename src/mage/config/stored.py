@@ -48,6 +48,8 @@ def stored_settings(content: Layer, path: Path) -> Layer:
     if version == 1 and not names_a_variable(str(lookup(settings, "serving.api_key_env") or "")):
         log.warning(f"{path} holds a key under serving.api_key_env. Revoke it if you have shared this run.")
         settings = merge(settings, {"serving": {"api_key_env": ""}})
+    if version == 1:
+        settings = merge(settings, tidy(format_1.restated(settings)))
     return relocated(settings, path.parent, stored_paths(content))
 
 

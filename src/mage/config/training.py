@@ -12,6 +12,10 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class WarmStartSettings(Settings):
     steps: NonNegativeInt = 0
     """Supervised steps on scripted demonstrations, before reinforcement learning."""
+    actions: bool = True
+    """False imitates the reflections alone, and leaves a pretrained model its own way of acting."""
+    reflect_hook: bool = True
+    """False ignores the environment's `reflect` and `merge` hooks."""
     batch_size: PositiveInt = 16
     """Demonstrated meta-episodes in a step."""
     learning_rate: PositiveFloat = 3e-3
@@ -21,16 +25,24 @@ class WarmStartSettings(Settings):
 class TrainingSettings(Settings):
     updates: NonNegativeInt = 100
     """Rounds of play followed by learning."""
+    patience: NonNegativeInt = 0
+    """Stop after this many updates with no better validation, or thrice that while memory does not help. 0 never."""
     groups: PositiveInt = 16
     """Groups in an update, over all ranks."""
     batch_size: PositiveInt = 8
     """Meta-episodes in a group. They share opponent, seat and chance events."""
+    overrun: Fraction = 0.0
+    """The share of groups that play two more episodes, so that the agent learns to go on once its window slides."""
+    epochs: PositiveInt = 1
+    """Passes of the optimiser over each update's calls."""
     gradient_accumulation: PositiveInt = 1
     """Slices that a step's calls are packed in. It never changes the gradient."""
     calls_per_step: PositiveInt | None = None
     """Take an optimiser step for about this many calls; null takes one for the update."""
     learning_rate: PositiveFloat = 1e-3
     """Adam's peak learning rate."""
+    freeze_writer: bool = False
+    """Have the model that reinforcement learning started from write every reflection, and train actions alone."""
     decay_fraction: Fraction = 0.5
     """The last share of the updates, over which the learning rate falls linearly."""
     max_grad_norm: PositiveFloat = 1.0
@@ -68,8 +80,8 @@ class CreditSettings(Settings):
     """The weight that those statistics keep at each update."""
     std_floor: PositiveFloat = 0.1
     """The least standard deviation to divide by."""
-    baseline: Literal["group", "anchor", "none"] = "group"
-    """Subtract the group's mean for the same episode and kind of call, use GiGPO's rule, or do neither."""
+    baseline: Literal["group", "episode", "anchor", "none"] = "group"
+    """Subtract the group's mean for the same turn, or over the whole episode; use GiGPO's rule; or do neither."""
     invalid_penalty: NonNegativeFloat = 0.1
     """The cost of an invalid action or reflection."""
     length_penalty: NonNegativeFloat = 0.0
@@ -91,6 +103,8 @@ class LossSettings(Settings):
     """The penalty on actions' exact KL from the model that reinforcement learning started from."""
     reflection_kl: NonNegativeFloat = 1.0
     """The same on reflections and merges."""
+    forecast: NonNegativeFloat = 0.0
+    """The weight of naming, at each action, the tokens just read and next observed. The warm start has it too."""
     average: Literal["calls", "tokens"] = "calls"
     """What the sum over tokens is divided by."""
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import pkgutil
 import sys
 from functools import partial
 from hashlib import sha256
@@ -14,27 +13,16 @@ from typing import Any, cast
 
 from mage.config.agent import Language
 from mage.config.base import validate
+from mage.config.names import ENTRY_POINTS, built_in, installed
 from mage.config.recipe import EnvSettings
 from mage.envs.deadlines import Function
-from mage.envs.failures import UserCodeError
-from mage.envs.failures import describe_error as describe_error
+from mage.envs.failures import UserCodeError, describe_error
 from mage.envs.protocol import Environment
 from mage.envs.supervised import is_shipped, supervise
 from mage.envs.supervisor import Supervisor
 from mage.errors import InputError, RunError, suggest
 
-ENTRY_POINTS = "mage.environments"
 _DEFAULT_TIMEOUT = EnvSettings.model_fields["timeout"].default
-_HERE = Path(__file__).parent
-
-
-def built_in() -> list[str]:
-    """Each folder here is an environment, and names its class `ENVIRONMENT`."""
-    return sorted(module.name for module in pkgutil.iter_modules([str(_HERE)]) if module.ispkg)
-
-
-def installed() -> list[str]:
-    return sorted(entry_points(group=ENTRY_POINTS).names)
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from mage.agent.arena import Arena
 from mage.agent.conversation import Conversation
-from mage.agent.driver import StepTimeout
 from mage.agent.memory import BLANK, Memory
 from mage.agent.policy import Policy
 from mage.agent.rollout import PlayedEpisode
+from mage.envs.failures import describe_error
 from mage.envs.protocol import Ending, Task
-from mage.envs.registry import describe_error
 from mage.errors import InputError, RunError
 from mage.evaluation.controls import Control
 from mage.evaluation.scores import Outcome
@@ -64,9 +63,8 @@ def _every_episode(
             results = arena.drive(processes, policy)
         except (InputError, RunError):
             raise
-        except (Exception, StepTimeout) as error:  # no outcome can be left out of an exact sum
-            cause = "no answer within env.timeout" if isinstance(error, StepTimeout) else describe_error(error)
-            raise RunError(f"Exact evaluation of {arena.recipe.env.name} failed: {cause}") from None
+        except Exception as error:  # no outcome can be left out of an exact sum
+            raise RunError(f"Exact evaluation of {arena.recipe.env.name} failed: {describe_error(error)}") from None
         for (situation, path), played, agent in zip(frontier, results, agents, strict=True):
             if path.probability:
                 yield situation, path.probability, played, agent.memory

@@ -15,6 +15,7 @@ from mage.errors import InputError
 from mage.evaluation.questions import read_questions, score_questions
 from mage.evaluation.scores import paired_gain
 from mage.population.mix import resolve_mix
+from mage.runs.figures import readable
 
 REWARD, GENERAL = "reward", "general ability"
 Scores = dict[str, list[float | None]]
@@ -34,8 +35,8 @@ class Fall:
     """And the paired 95% interval rules out noise."""
 
     def __str__(self) -> str:
-        interval = f"paired interval ±{self.ci95 or 0:.3f}"
-        return f"{self.part} fell from {self.best:.3f} to {self.now:.3f} ({self.allowed:.3f} allowed, {interval})"
+        best, now, allowed, ci95 = map(readable, (self.best, self.now, self.allowed, self.ci95 or 0))
+        return f"{self.part} fell from {best} to {now} ({allowed} allowed, paired interval ±{ci95})"
 
 
 def mean_score(scores: Sequence[float | None]) -> float:

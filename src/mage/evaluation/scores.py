@@ -31,7 +31,7 @@ class Outcome:
 
 def half_width(values: Sequence[float]) -> float | None:
     """Half the width of Student's 95% interval for the mean. None unless values differ: 0 would claim certainty."""
-    from scipy.special import stdtrit  # type: ignore[import-untyped]  # slow to import, and exact scores do without
+    from scipy.special import stdtrit  # slow to import, and exact scores do without
 
     if len(set(values)) < 2:
         return None

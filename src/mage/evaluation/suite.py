@@ -38,6 +38,7 @@ class Evaluation:
     """What `mage eval --json` prints."""
     played: Sequence[MetaEpisode] = ()
     """By test task. Empty if enumerated."""
+    outcomes: Sequence[Outcome] = ()
     controls: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The summary under each control."""
     leads: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -115,7 +116,7 @@ class Suite:
             return None
         limit = _SITUATIONS_PER_SAMPLE * self.settings.samples
         outcomes = enumerate_outcomes(self.arena, policy, cases, self.episodes, control, limit)
-        return Evaluation(self._summary(outcomes, None)) if outcomes else None
+        return Evaluation(self._summary(outcomes, None), (), outcomes) if outcomes else None
 
     def _sample(self, policy: Policy) -> Evaluation:
         played = self.arena.play(self.assignments, policy)
@@ -129,7 +130,7 @@ class Suite:
             left_out = f"{len(failed)} of {len(played)} test meta-episodes failed and are left out"
             log.warning(f"{left_out}, which may bias the score. The first: {failed[0].failure_message}")
         outcomes = [outcome for meta in played if not meta.failure for outcome in _outcomes(meta)]
-        return Evaluation(self._summary(outcomes, played), played)
+        return Evaluation(self._summary(outcomes, played), played, outcomes)
 
     def _summary(self, outcomes: Sequence[Outcome], played: Sequence[MetaEpisode] | None) -> dict[str, Any]:
         environment, protocol, exact = self.arena.environment, self.arena.recipe.protocol, played is None

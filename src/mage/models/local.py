@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mage.agent.parsing import THINK
-from mage.agent.policy import Prompt, Reply, Request
+from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.config.model import ModelSettings
 from mage.errors import InputError
 from mage.models.chat import Chat
@@ -33,6 +33,8 @@ class LocalModel:
     sampler: Sampler
     context_tokens: int
     temperature: float = 1.0
+    writer: "LocalModel | None" = None
+    """A frozen model that writes the reflections in this one's place."""
 
     @classmethod
     def of(cls, network: Network, tokenizer: Any, settings: ModelSettings) -> "LocalModel":
@@ -44,13 +46,26 @@ class LocalModel:
 
     def at(self, temperature: float) -> "LocalModel":
         """The same model and cache, at another temperature."""
-        return replace(self, temperature=temperature)
+        return replace(self, temperature=temperature, writer=self.writer and self.writer.at(temperature))
+
+    def with_frozen_writer(self) -> "LocalModel":
+        """The writer begins as a copy of the present weights."""
+        network = self.network.frozen_copy()
+        sampler = Sampler(network, self.sampler.kv_tokens, self.sampler.pass_tokens)
+        return replace(self, writer=replace(self, network=network, sampler=sampler))
 
     def fits(self, prompt: Prompt) -> bool:
         encoded = self.chat.encode(prompt)
         return len(encoded.ids) + encoded.longest_reply <= self.context_tokens
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        if not self.writer:
+            return self._sample(requests)
+        actions = iter(self._sample([request for request in requests if request.kind is Kind.ACTION]))
+        others = iter(self.writer.answer([request for request in requests if request.kind is not Kind.ACTION]))
+        return [next(actions if request.kind is Kind.ACTION else others) for request in requests]
+
+    def _sample(self, requests: Sequence[Request]) -> list[Reply]:
         askers: dict[Prompt, list[int]] = {}
         for index, request in enumerate(requests):
             askers.setdefault(request.prompt, []).append(index)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from mage.agent.passages import size_in_words
 from mage.agent.policy import Tokens
 from mage.models.grammar import Choice, End, State, forced
 
@@ -22,12 +23,15 @@ _CUTS = (re.compile(r"(?<=[,;:，；、])\s*"), re.compile(r"\s"), re.compile(""
 class Passage(NamedTuple):
     text: str
     ids: Tokens
+    size: int
+    """Its tokens. A word or mark counts as at least one, so that a cap means as much where a token is a sentence."""
 
 
 def fitted(text: str, cap: int, tokens: Callable[[str], Tokens]) -> Iterator[Passage]:
     """The text in parts of at most `cap` tokens, halved between clauses where it can be, or else between words."""
-    if len(ids := tokens(f" {text}")) <= cap:
-        yield Passage(text, ids)
+    ids = tokens(f" {text}")
+    if (size := max(len(ids), size_in_words(text))) <= cap:
+        yield Passage(text, ids, size)
         return
     for pattern in _CUTS:
         if cuts := [cut for cut in pattern.finditer(text) if cut.start() > 0 and cut.end() < len(text)]:
@@ -70,8 +74,8 @@ class Quoting:
     def after(self, taken: tuple[int, ...] = ()) -> Junction:
         """The choices once the passages numbered `taken` are in the reflection."""
         passages, cursor = self.passages, taken[-1] + 1 if taken else 0
-        room = self.cap - sum(len(passages[number].ids) for number in taken)
-        ahead = [number for number in range(cursor, len(passages)) if len(passages[number].ids) <= room]
+        room = self.cap - sum(passages[number].size for number in taken)
+        ahead = [number for number in range(cursor, len(passages)) if passages[number].size <= room]
         builders: dict[int, Callable[[], State]] = {}
         take = passages[cursor].ids[0] if cursor in ahead else None
         if take is not None:
@@ -80,7 +84,7 @@ class Quoting:
             builders[self.search_id] = partial(self._search, taken, ahead)
         if taken or not ahead:
             builders[self.stop_id] = lambda: End(" ".join(passages[number].text for number in taken))
-        rest_fits = sum(len(passage.ids) for passage in passages[cursor:]) <= room
+        rest_fits = sum(passage.size for passage in passages[cursor:]) <= room
         return Junction(_Unfolding(builders), tuple(builders), take, rest_fits)
 
     def _quote(self, taken: tuple[int, ...], number: int, written: int = 0) -> State:

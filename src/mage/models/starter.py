@@ -1,6 +1,9 @@
 """The embedded starter model: a small stock Llama, and a byte-level tokenizer trained on the spot."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -13,17 +16,47 @@ _END = "<|end|>"
 _TEMPLATE = "{{ messages | map(attribute='content') | join('\\n') }}"
 # A word or number takes the space before it, and punctuation the line break after it.
 _WORDS = r" ?\p{Han}{1,4}| ?\p{L}+| ?-?\p{N}+|\n?> ?(?= )| ?[^\s\p{L}\p{N}]\n?|\s"
-_HEAD_WIDTH = 32
+_WORDS_ALONE = _WORDS.replace(r"\n?|", "|")  # a line break belongs to the sentence after it
+_SENTENCE = re.compile(r"\s?\S.*?(?:[.!?](?=\s)|[。！？]|$)", re.MULTILINE)
+_RECURRING = 8
+_BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+
+
+def _splitter(pattern: str) -> Any:
+    return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), _BYTES])
+
+
+def _recurring_sentences(texts: Sequence[str], most: int) -> list[str]:
+    """Each with the space or line break before it. A rare one stays words, which it shares with others."""
+    counts = Counter(sentence for text in texts for sentence in set(_SENTENCE.findall(text)))
+    return [
+        sentence
+        for sentence, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:most]
+        if count >= _RECURRING
+    ]
+
+
+def _with_sentences(tokenizer: Any, sentences: Sequence[str]) -> Any:
+    """Prompts become a few tokens that each mean something, which a tiny model learns to read far sooner."""
+    described = json.loads(tokenizer.to_str())
+    vocabulary = described["model"]["vocab"]
+    for sentence in sentences:
+        [(spelling, _)] = _BYTES.pre_tokenize_str(sentence)
+        vocabulary.setdefault(spelling, len(vocabulary))
+    described["model"]["ignore_merges"] = True
+    tokenizer = Tokenizer.from_str(json.dumps(described))
+    escaped = (
+        "".join(rf"\x{{{ord(letter):x}}}" for letter in sentence)
+        for sentence in sorted(sentences, key=len, reverse=True)
+    )
+    tokenizer.pre_tokenizer = _splitter(f"(?:{'|'.join(escaped)})(?:(?=\\s|\\z)|(?<=[。！？]))|{_WORDS_ALONE}")
+    return tokenizer
 
 
 def train_tokenizer(texts: Iterable[str], settings: StarterSettings) -> Any:
+    texts = list(texts)
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(Regex(_WORDS), "isolated"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
-    )
+    tokenizer.pre_tokenizer = _splitter(_WORDS)
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=settings.vocabulary,
@@ -32,6 +65,8 @@ def train_tokenizer(texts: Iterable[str], settings: StarterSettings) -> Any:
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
+    if sentences := _recurring_sentences(texts, settings.sentences):
+        tokenizer = _with_sentences(tokenizer, sentences)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE)
 
 
@@ -41,9 +76,9 @@ def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
         hidden_size=settings.width,
         intermediate_size=2 * settings.width,
         num_hidden_layers=settings.layers,
-        num_attention_heads=settings.width // _HEAD_WIDTH,
+        num_attention_heads=settings.width // settings.head_width,
         max_position_embeddings=8192,
-        initializer_range=0.5 * settings.width**-0.5,
+        initializer_range=settings.weight_scale * settings.width**-0.5,
         bos_token_id=None,
         eos_token_id=0,
     )

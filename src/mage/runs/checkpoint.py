@@ -16,6 +16,7 @@ MANIFEST = "manifest.json"
 AGENT_FILE = "agent.json"
 STATE = "state.json"
 WEIGHTS = "weights.safetensors"
+WRITER = "writer.safetensors"  # under training.freeze_writer
 OPTIMIZER = "optimizer.safetensors"
 
 

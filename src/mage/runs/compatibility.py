@@ -36,6 +36,7 @@ MAY_CHANGE = (
     "training.keep_checkpoints",
     "training.max_failure_rate",
     "training.mixed_precision",
+    "training.patience",
     "training.rank_timeout",
     "training.ranks",
     "training.sharding",

@@ -1,6 +1,6 @@
 """From calls to forward passes: merge equal calls, sort them into trees, and find the trained positions."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -22,6 +22,8 @@ class Example:
     """The sum of the positive advantages."""
     negative: float = 0.0
     """The sum of the negative ones."""
+    bag: Mapping[int, float] | None = None
+    """Tokens to predict in place of the record's one id, each with its weight."""
     rescored: Sequence[float] | None = None
     """The trainer's own log-probabilities before the update, if another program sampled."""
     trained: list[int] = field(init=False)
@@ -71,23 +73,28 @@ class Targets:
     token: Indices
     sampled: NDArray[np.float32]
     """The sampler's log-probability."""
+    forecast: NDArray[np.float32]
+    """Its weight in a bag."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], row_at: Indices) -> "Targets":
         positions: dict[tuple[int, Tokens | None], int] = {}
-        tokens, sampled = [], []
+        tokens: list[tuple[int, int, int, int]] = []
+        values: list[tuple[float, float]] = []
         for number, example in enumerate(examples):
             record, before = example.record, len(example.record.prompt_ids) - 1
             rows = row_at[number, before : len(example.sequence)].tolist()
             for index in example.trained:
                 position = positions.setdefault((rows[index], record.allowed[index]), len(positions))
-                tokens.append((position, number, index, record.ids[index]))
-                sampled.append(record.logprobs[index])
+                for token, weight in example.bag.items() if example.bag else [(record.ids[index], 0.0)]:
+                    tokens.append((position, number, index, token))
+                    values.append((record.logprobs[index], weight))
         table = np.array(tokens)
         order = np.argsort(table[:, 0], kind="stable")
-        at, owner, place, token = np.ascontiguousarray(table[order].T)
+        sampled, forecast = np.array(values, np.float32)[order].T
+        at, owner, place, ids = np.ascontiguousarray(table[order].T)
         hidden_rows, allowed = np.array([row for row, _ in positions]), [allowed for _, allowed in positions]
-        return cls(hidden_rows, allowed, at, owner, place, token, np.array(sampled, np.float32)[order])
+        return cls(hidden_rows, allowed, at, owner, place, ids, sampled, forecast)
 
     def chunks(self, size: int) -> Iterator[tuple[slice, slice]]:
         """Runs of at most `size` positions, each with the run of their tokens."""

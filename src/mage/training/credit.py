@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mage.agent.conversation import Call
+from mage.agent.policy import Kind
 from mage.agent.rollout import MetaEpisode
 from mage.config.training import CreditSettings
 
@@ -68,6 +70,66 @@ def _entries(meta: MetaEpisode, member: int, scale: float, settings: CreditSetti
             yield _Entry(call, member, n, turn.observation, value, paid[n], penalty(call, settings))
 
 
+def _discounted(rewards: Sequence[float], floor: float, gamma: float) -> list[float]:
+    """What is still to come at each turn. The last reward is discounted toward `floor`, not toward 0."""
+    values, following = [], -floor
+    for reward in reversed(rewards):
+        following += reward
+        values.append(following + floor)
+        following *= gamma
+    return values[::-1]
+
+
+def _turn_entries(
+    group: Mapping[int, MetaEpisode], scale: float, settings: CreditSettings
+) -> Iterator[tuple[_Entry, float]]:
+    """Each call of a group, with its excess over the members' mean at the same turn.
+
+    An action answers only for the rewards that follow it. Delay draws a return toward the group's worst ending, so
+    it never pays, and a constant added to every episode changes nothing. A member that has finished stays in the
+    mean with its last turn's return.
+    """
+    differential = settings.reward == "differential"
+    following: dict[int, float] = {}
+    for n in reversed(range(max(len(meta.episodes) for meta in group.values()))):
+        playing = {member: meta.episodes for member, meta in group.items() if n < len(meta.episodes)}
+        rewards = {}
+        for member, episodes in playing.items():
+            # The next episode's differential reward takes back a share of this one's.
+            weight = scale * (1 - settings.traj_gamma if differential and member in following else 1)
+            rewards[member] = earned = [weight * call.reward for call in episodes[n].actions]
+            earned[-1:] = [sum(earned[-1:]) + settings.traj_gamma * following.get(member, 0.0)]
+            if not episodes[n].actions:
+                earned[0] += weight * episodes[n].reward
+        floor = min(earned[-1] for earned in rewards.values())
+        rows: dict[Kind, list[list[_Entry]]] = {}
+        for member, episodes in playing.items():
+            values = _discounted(rewards[member], floor, settings.step_gamma)
+            following[member] = values[0]
+            settled = scale * episodes[n - 1].reward if n and differential and not settings.cancel_settled else 0.0
+            calls = [*zip(episodes[n].actions, values, strict=False)]
+            calls += [(call, values[0]) for call in episodes[n - 1].reflections] if n else []
+            for kind, pairs in groupby(calls, lambda pair: pair[0].kind):
+                row = [
+                    _Entry(call, member, n, None, value - settled, 0.0, penalty(call, settings))
+                    for call, value in pairs
+                ]
+                rows.setdefault(kind, []).append(row)
+        for alike in rows.values():
+            yield from _over_the_mean(alike)
+
+
+def _over_the_mean(rows: Sequence[Sequence[_Entry]]) -> Iterator[tuple[_Entry, float]]:
+    """`rows` holds each member's calls of one episode and kind."""
+    for turn in range(max(map(len, rows))):
+        values = [row[turn].value - row[turn].penalty if turn < len(row) else row[-1].value for row in rows]
+        # Measured from one of them, equal values are exactly 0, with no rounding.
+        mean = sum(value - values[0] for value in values) / len(values)
+        yield from (
+            (row[turn], value - values[0] - mean) for row, value in zip(rows, values, strict=True) if turn < len(row)
+        )
+
+
 def _number(labels: Sequence[Hashable]) -> NDArray[np.int64]:
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int64)
@@ -119,7 +181,14 @@ def assign_advantages(
 ) -> None:
     """Set every call's `advantage`. `over_ranks` adds up totals from all ranks."""
     settings = normaliser.settings
-    entries = [entry for n, meta in enumerate(played) for entry in _entries(meta, n, reward_scale, settings)]
+    if settings.baseline == "group":
+        by_group: dict[int, dict[int, MetaEpisode]] = {}
+        for member, meta in enumerate(played):
+            by_group.setdefault(meta.assignment.group, {})[member] = meta
+        compared = [pair for group in by_group.values() for pair in _turn_entries(group, reward_scale, settings)]
+        entries = [entry for entry, _ in compared]
+    else:
+        entries = [entry for n, meta in enumerate(played) for entry in _entries(meta, n, reward_scale, settings)]
     value, paid, cost = np.array([entry[-3:] for entry in entries], float).reshape(-1, 3).T
     members = [entry.member for entry in entries]
     mean, scale = np.zeros(len(entries)), np.ones(len(entries))
@@ -136,6 +205,8 @@ def assign_advantages(
         return
     groups = [played[member].assignment.group for member in members]
     if settings.baseline == "group":
+        advantages = np.array([excess for _, excess in compared])
+    elif settings.baseline == "episode":
         alike = [(group, entry.episode, entry.call.kind) for group, entry in zip(groups, entries, strict=True)]
         advantages = centre(value - cost, alike, members)
     elif settings.baseline == "anchor":

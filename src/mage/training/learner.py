@@ -3,7 +3,10 @@
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -12,7 +15,7 @@ from mage.agent.policy import Record
 from mage.config.recipe import Recipe
 from mage.errors import RunError
 from mage.models.network import Network, is_out_of_memory
-from mage.models.weights import is_sharded, load_weights, placed_like, read_tensors, whole
+from mage.models.weights import is_sharded, load_weights, placed_like, read_tensors, set_weights, whole
 from mage.runs.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
 from mage.training.allocator import keep_freed_memory
 from mage.training.batch import Example, passes
@@ -24,6 +27,7 @@ from mage.training.sharding import shard
 log = logging.getLogger(__name__)
 
 _BETAS = (0.9, 0.99)
+_MOST_WEIGHTS_COPIED = 50_000_000
 _IDLE = Example(Record((0,), (0,), (0.0,), 1.0, (None,)), is_action=True)  # counts for nothing
 
 
@@ -42,6 +46,7 @@ class Learner:
         for each in filter(None, (network, self.reference)) if self.sharded else ():
             shard(each)
         self.weights = network.trainable()
+        self.is_whole, self._steps = True, 0
         self.reset_optimizer()
 
     def reset_optimizer(self) -> None:
@@ -106,6 +111,7 @@ class Learner:
             for grad in self._gradients():
                 grad.mul_(self.settings.max_grad_norm / norm)
         self.optimizer.param_groups[0]["lr"] = rate
+        self._steps += 1
         self.optimizer.step()
         self.optimizer.zero_grad()
         totals.update({"steps": 1, "grad_norm": norm})
@@ -127,9 +133,29 @@ class Learner:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         load_weights(self.network, checkpoint.path / WEIGHTS)
+        self._load_moments(read_tensors(checkpoint.path / OPTIMIZER))
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """If the work fails between its steps, take them back, where a copy is small. `is_whole` tells the outcome."""
+        copy, steps = None, self._steps
+        if self.cluster.size == 1 and sum(weight.numel() for weight in self.weights.values()) <= _MOST_WEIGHTS_COPIED:
+            copy = deepcopy(self.tensors())
+        try:
+            yield
+        except Exception:
+            if copy:
+                set_weights(self.network, copy[WEIGHTS], Path(WEIGHTS))
+                self._load_moments(copy[OPTIMIZER])
+            # Other ranks are waiting for this one's gradient, and cannot help to save.
+            self.is_whole = bool(copy) or (self.cluster.size == 1 and steps == self._steps)
+            raise
+
+    def _load_moments(self, moments: Mapping[str, Tensor]) -> None:
         self.reset_optimizer()
-        for label, value in read_tensors(checkpoint.path / OPTIMIZER).items():
+        for label, value in moments.items():
             name, _, key = label.rpartition("/")
-            weight = self.weights[name]
+            if (weight := self.weights.get(name)) is None:  # format 1 could hold an adapter on a vision tower
+                continue
             steps = value.clone() if self.sharded else value.to(weight.device, copy=True)
             self.optimizer.state[weight][key] = steps if key == "step" else placed_like(value, weight)

@@ -1,34 +1,41 @@
 """The training loop: warm start, then play, credit, learn, evolve, guard and save."""
 
 import logging
+import shutil
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from safetensors.torch import save_file
 
 from mage.agent.arena import Arena
 from mage.agent.policy import Policy
-from mage.agent.rollout import MetaEpisode
+from mage.agent.rollout import Assignment, MetaEpisode
 from mage.agent.schedule import TrainingTasks
 from mage.agent.transcripts import transcript_row
-from mage.errors import RunError
-from mage.evaluation.guard import Guard, Holdout, Scores, mean_score
+from mage.envs.failures import describe_error
+from mage.errors import InputError, RunError
+from mage.evaluation.diagnosis import FINDINGS, tasks_differ
+from mage.evaluation.guard import REWARD, Guard, Holdout, Scores, mean_score
+from mage.evaluation.suite import Suite
 from mage.keys import derive
 from mage.models.budget import Budget, BudgetSpentError
 from mage.models.local import LocalModel
 from mage.models.weights import load_weights
 from mage.population.mix import resolve_mix
 from mage.population.pool import Pool
-from mage.runs.checkpoint import WEIGHTS, Checkpoint
+from mage.runs.checkpoint import WEIGHTS, WRITER, Checkpoint
 from mage.runs.folder import METRICS, TRANSCRIPTS, RunFolder
 from mage.training.cluster import Cluster
 from mage.training.credit import Normaliser, assign_advantages
+from mage.training.forecast import forecasts
 from mage.training.learner import Learner
 from mage.training.metrics import Monitor, groups_of, tally_play
+from mage.training.patience import Patience
 from mage.training.sharding import gathered
 from mage.training.stopping import Interrupted, StoppedError, StopSignal
 from mage.training.update import learn, learning_rate
@@ -41,6 +48,7 @@ Progress = Callable[[str, int, int, Mapping[str, Any]], None]
 
 T = TypeVar("T")
 _MAX_SKIPPED_UPDATES = 5
+_OVERRUN = 2  # episodes
 
 
 class Stateful(Protocol):
@@ -72,6 +80,7 @@ class Trainer:
         self.pool = Pool(environment, resolve_mix(environment, recipe.population), recipe.population.evolution)
         self.normaliser, self.monitor = Normaliser(recipe.credit), Monitor()
         self.guard, self.holdout = Guard(), Holdout(arena) if recipe.guard.every else None
+        self.patience = Patience(recipe.training)
         self.update = 0
         self._saved_at: int | None = None
         self._skipped_in_a_row = 0
@@ -79,35 +88,47 @@ class Trainer:
     def run(self, resume_from: Checkpoint | None) -> None:
         if resume_from:
             self._restore(resume_from)
-        elif self.recipe.warm_start.steps and not self.recipe.training.start_from:
+        elif self.recipe.episodes > 1 and not tasks_differ(self.arena, Suite(self.arena).assignments):
+            log.warning(f"In random play, every task went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
+        if self.recipe.warm_start.steps and not (resume_from or self.recipe.training.start_from):
             for step, loss in enumerate(warm_start(self.arena, self.model, self.learner), 1):
                 self.hooks.progress("Warm start", step, self.recipe.warm_start.steps, {"loss": loss})
         with self.hooks.stop.deferred():
             if self.holdout and self.recipe.training.updates and not resume_from:
                 self._check_holdout(self.holdout)
             self._save()
+            first = self.folder.checkpoint(0).path / WEIGHTS
             if self.learner.reference:
-                load_weights(self.learner.reference, self.folder.checkpoint(0).path / WEIGHTS)
+                load_weights(self.learner.reference, first)
+            if self.model.writer:
+                load_weights(self.model.writer.network, first)
+                self.model.writer.sampler.forget()
             try:
-                while self.update < self.recipe.training.updates:
+                while self.update < self.recipe.training.updates and not self.patience.spent:
                     self._one_update()
-            except StoppedError as reason:
-                self._save()
-                raise StoppedError(
-                    f"{reason} Update {self.update} is saved in {self.folder.path}. Continue with --resume."
-                ) from None
+            except Exception as error:
+                self._save_and_raise(error)
             self._save()
 
+    def _save_and_raise(self, error: Exception) -> NoReturn:
+        """Whatever went wrong, the updates before it are worth keeping."""
+        agreed = isinstance(error, StoppedError) or self.cluster.size == 1  # saving needs every rank
+        if agreed and self.learner.is_whole:
+            self._save()
+        saved = f"Update {self._saved_at} is saved in {self.folder.path}. Continue with --resume."
+        if isinstance(error, InputError | RunError):
+            kind = InputError if isinstance(error, InputError) else StoppedError
+            raise kind(f"{str(error).rstrip('.')}. {saved}") from None
+        error.add_note(saved)
+        raise error
+
     def _one_update(self) -> None:
-        recipe, cluster, began = self.recipe, self.cluster, time.perf_counter()
+        recipe, began = self.recipe, time.perf_counter()
         played, failures = self._play()
         played_at = time.perf_counter()
-
-        self.update += 1
-        assign_advantages(played, self.normaliser, recipe.protocol.reward_scale, cluster.total)
-        totals = cluster.total(tally_play(played, self.arena.environment))
-        totals.update(learn(self.learner, played, recipe, self.update))
+        totals = self._learn(played)
         totals["failures"] = failures
+        self.update += 1
         row = {
             "update": self.update,
             **self.monitor.row(totals),
@@ -115,34 +136,65 @@ class Trainer:
         }
         row["seconds"] = {"play": played_at - began, "learn": time.perf_counter() - played_at}
         self._skipped_in_a_row = 0 if totals["steps"] else self._skipped_in_a_row + 1
+        self.patience.observe(row["reward_by_episode"])
 
-        row |= self._evolve(played)
         is_last = self.update == recipe.training.updates
-        if self.holdout and (self.update % recipe.guard.every == 0 or is_last):
-            row["guard"] = self._check_holdout(self.holdout)
-        self._log(row, played)
+        try:
+            row |= self._evolve(played)
+            if self.holdout and (self.update % recipe.guard.every == 0 or is_last):
+                row["guard"] = self._check_holdout(self.holdout)
+        finally:  # the update is whole, whatever became of these
+            self._log(row, played)
         if row.get("guard", {}).get("action") == "stop":
             raise StoppedError(f"The guard stopped the run. The best update was {self.guard.best_update}.")
         if self._skipped_in_a_row >= _MAX_SKIPPED_UPDATES:
-            raise RunError(f"The gradient was not finite in {_MAX_SKIPPED_UPDATES} updates in a row.")
+            raise StoppedError(f"The gradient was not finite in {_MAX_SKIPPED_UPDATES} updates in a row.")
         if self.update % recipe.training.checkpoint_every == 0 or self.update == self.guard.best_update:
             self._save()
 
+    def _learn(self, played: Sequence[MetaEpisode]) -> Counter[str]:
+        """Credit and steps for the next update. Returns totals over all ranks, or fails and changes nothing."""
+        recipe, cluster, normaliser = self.recipe, self.cluster, deepcopy(self.normaliser)
+        with self.learner.all_or_nothing():
+            extra = forecasts(played, self.model, recipe.loss.forecast, recipe.sampling.temperature)
+            assign_advantages(played, normaliser, recipe.protocol.reward_scale, cluster.total)
+            totals = cluster.total(tally_play(played, self.arena.environment, recipe.episodes))
+            totals.update(learn(self.learner, played, recipe, self.update + 1, extra))
+        self.normaliser = normaliser
+        return totals
+
     def _on_all_ranks(self, play: Callable[[], T]) -> T | None:
         """Play with whole weights. Returns None on every rank if any was interrupted or spent its cap."""
+        result, failure = None, None
         with gathered(self.model.network):
             try:
                 result = play()
             except (BudgetSpentError, Interrupted):
-                result = None
+                pass
+            except Exception as error:
+                if self.cluster.size == 1:
+                    raise
+                failure = f"Rank {self.cluster.rank}: {describe_error(error)}"
         self.model.sampler.forget()
-        return result if all(self.cluster.gather(result is not None)) else None
+        outcomes = self.cluster.gather((result is not None, failure))
+        if failures := [failure for _, failure in outcomes if failure]:
+            raise StoppedError(failures[0])
+        return result if all(finished for finished, _ in outcomes) else None
+
+    def _assignments(self, update: int) -> list[Assignment]:
+        """This rank's share. The last groups are those that overrun."""
+        training = self.recipe.training
+        key, groups = derive(self.recipe.seed, "update", update), range(training.groups)[self.cluster.share]
+        first_long = training.groups - int(training.overrun * training.groups)
+        return [
+            replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * _OVERRUN]) if each.group >= first_long else each
+            for each in self.tasks.groups(key, groups, training.batch_size, self.pool.mix)
+        ]
 
     def _play(self) -> tuple[list[MetaEpisode], int]:
         """This rank's whole meta-episodes of the next update, and the number that failed on all ranks."""
         training, cluster, update = self.recipe.training, self.cluster, self.update + 1
-        key, groups = derive(self.recipe.seed, "update", update), range(training.groups)[cluster.share]
-        assignments = self.tasks.groups(key, groups, training.batch_size, self.pool.mix)
+        assignments = self._assignments(update)
 
         def play() -> list[MetaEpisode]:
             with self.hooks.stop.immediate():  # playing changes no state, and waits for no other rank
@@ -156,8 +208,8 @@ class Trainer:
         failures = [message for messages in cluster.gather(own) for message in messages]
         try:
             self.arena.check_failure_rate(len(failures), training.groups * training.batch_size, "".join(failures[:1]))
-        except RunError as error:  # the updates before this one are whole, and worth saving
-            raise StoppedError(f"{str(error).rstrip('.')}.") from None
+        except RunError as error:
+            raise StoppedError(str(error)) from None
         return [meta for meta in played if not meta.failure], len(failures)
 
     def _evolve(self, played: Sequence[MetaEpisode]) -> dict[str, Any]:
@@ -201,6 +253,8 @@ class Trainer:
                 if problem := self._roll_back(holdout):
                     action, outcome = "stop", f" Cannot roll back to update {best}: {problem}."
             log.warning(f"Update {self.update}: regression on the holdout: {'; '.join(confirmed)}.{outcome}")
+        if not any(fall.triggered for fall in falls) and self.update:
+            self.patience.judge(self.update - self.guard.best_update, scores[REWARD])
         return {
             "scores": {part: mean_score(values) for part, values in scores.items()},
             "falls": [asdict(fall) for fall in falls if fall.triggered],
@@ -230,6 +284,7 @@ class Trainer:
             "normaliser": self.normaliser,
             "guard": self.guard,
             "monitor": self.monitor,
+            "patience": self.patience,
         }
 
     def _save(self) -> None:
@@ -244,6 +299,10 @@ class Trainer:
             with self.folder.checkpoint(self.update).write(self.update, state) as stage:
                 for name, tensors in files.items():
                     save_file(tensors, stage / name)
+                if self.model.writer:
+                    shutil.copyfile(
+                        (self.folder.checkpoint(0).path if self.update else stage) / WEIGHTS, stage / WRITER
+                    )
                 self.hooks.describe_agent(stage)
             self.folder.prune(self.recipe.training.keep_checkpoints)
 
@@ -255,7 +314,7 @@ class Trainer:
     def _restore(self, checkpoint: Checkpoint) -> None:
         state = checkpoint.state()
         for name, part in self._parts().items():
-            part.load(state[name])
+            part.load(state.get(name, {}))  # format 1 has no patience
         self.learner.restore(checkpoint)
         self.hooks.budget.requests = self.cluster.portion(state["served"]["requests"])
         self.hooks.budget.tokens = self.cluster.portion(state["served"]["tokens"])

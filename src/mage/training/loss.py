@@ -28,6 +28,7 @@ class Chunk:
     count: Tensor
     positive: Tensor
     negative: Tensor
+    forecast: Tensor
 
 
 class Objective(Protocol):
@@ -42,7 +43,7 @@ class Imitation:
         return False
 
     def __call__(self, chunk: Chunk) -> tuple[Tensor, Mapping[str, Tensor]]:
-        return -(chunk.count * chunk.logprob).sum(), {}
+        return -((chunk.count + chunk.forecast) * chunk.logprob).sum(), {}
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class PolicyGradient:
         actions, others = chunk.count * chunk.is_action, chunk.count * (1 - chunk.is_action)
         bonus = self.entropy_scale * (settings.action_entropy * actions + settings.reflection_entropy * others)
         anchor = settings.action_kl * actions + settings.reflection_kl * others
-        loss = (anchor * kl - bonus * entropy - correction * surrogate).sum()
+        loss = (anchor * kl - bonus * entropy - correction * surrogate - chunk.forecast * chunk.logprob).sum()
 
         with torch.no_grad():
             return loss, {

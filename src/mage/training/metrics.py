@@ -10,26 +10,20 @@ from typing import Any
 from mage.agent.policy import Kind
 from mage.agent.rollout import MetaEpisode
 from mage.envs.protocol import Ending, Environment
+from mage.evaluation.diagnosis import FINDINGS, early_causes
 
 log = logging.getLogger(__name__)
 
 _FLUCTUATION_WINDOW = 20
-_WARNINGS = {
-    "zero_advantage_rate": "Most groups have no advantage: their members all scored the same, so they teach "
-    "nothing. Raise training.batch_size, sampling.temperature or loss.action_entropy, or use easier tasks.",
-    "invalid_action_rate": "Most actions are invalid. Use actions.mode=choice or a warm start, or allow more "
-    "actions.max_tokens.",
-    "cut_off_rate": "Most replies are cut off at their cap. Raise prompts.thinking_tokens, actions.max_tokens "
-    "or memory.reflection_max_len.",
-}
+_EXPECTED_LATE = ("entropy-gone-early", "no-reward-variance")
 
 
 def groups_of(played: Sequence[MetaEpisode]) -> list[list[MetaEpisode]]:
     return [list(members) for _, members in groupby(played, lambda meta: meta.assignment.group)]
 
 
-def tally_play(played: Sequence[MetaEpisode], environment: Environment) -> Counter[str]:
-    """Totals that add up over ranks."""
+def tally_play(played: Sequence[MetaEpisode], environment: Environment, horizon: int) -> Counter[str]:
+    """Totals that add up over ranks. Episodes past the `horizon` have no reward of their own in the row."""
     totals: Counter[str] = Counter()
     for members in groups_of(played):
         calls = [call for meta in members for call in meta.calls()]
@@ -49,14 +43,16 @@ def tally_play(played: Sequence[MetaEpisode], environment: Environment) -> Count
                 "invalid_actions": sum(not call.valid for call in actions),
                 "reflections": len(reflections),
                 "valid_reflections": sum(call.valid for call in reflections),
+                "cut_off_reflections": sum(call.reply.cut_off for call in reflections),
                 "episodes": len(episodes),
                 "wins": sum(episode.ending is Ending.WIN for episode in episodes),
                 "reward": reward,
+                "squared reward": sum(episode.reward**2 for episode in episodes),
                 f"opponent reward/{category}": reward,
                 f"opponent episodes/{category}": len(episodes),
             }
         )
-        for number in range(max(len(meta.episodes) for meta in members)):
+        for number in range(min(horizon, max(len(meta.episodes) for meta in members))):
             rewards = [meta.episodes[number].reward for meta in members if number < len(meta.episodes)]
             totals.update({f"episode reward/{number:06}": sum(rewards), f"episode episodes/{number:06}": len(rewards)})
     return totals
@@ -85,8 +81,10 @@ class Monitor:
             self._first_entropy = self._first_entropy or entropy
             self._entropies = [*self._entropies, entropy][-_FLUCTUATION_WINDOW - 1 :]
         changes = [after - before for before, after in pairwise(self._entropies)]
+        reward = ratio("reward", "episodes")
         row = {
-            "reward": ratio("reward", "episodes"),
+            "reward": reward,
+            "reward_spread": max(0.0, (ratio("squared reward", "episodes") or 0) - (reward or 0) ** 2) ** 0.5,
             "reward_by_episode": list(_mean_rewards(totals, "episode").values()),
             "reward_by_opponent": _mean_rewards(totals, "opponent"),
             "success_rate": ratio("wins", "episodes"),
@@ -96,6 +94,7 @@ class Monitor:
             "reflection_entropy": ratio("reflection_entropy", "reflection_tokens"),
             "kl": ratio("kl", "anchored_tokens"),
             "valid_reflection_rate": ratio("valid_reflections", "reflections"),
+            "reflection_cut_off_rate": ratio("cut_off_reflections", "reflections"),
             "invalid_action_rate": ratio("invalid_actions", "actions"),
             "cut_off_rate": ratio("cut_off", "calls"),
             "zero_advantage_rate": ratio("flat_groups", "groups"),
@@ -118,11 +117,10 @@ class Monitor:
 
     def warn(self, row: Mapping[str, Any], still_exploring: bool) -> None:
         """Once for each kind. A policy that has settled late in a run is expected to have flat groups."""
-        for name, message in _WARNINGS.items():
-            expected = name == "zero_advantage_rate" and not still_exploring
-            if (row[name] or 0) > 0.5 and name not in self._warned and not expected:
-                self._warned.add(name)
-                log.warning(f"Update {row['update']}: {message}")
+        for cause in early_causes(row):
+            if cause not in self._warned and (still_exploring or cause not in _EXPECTED_LATE):
+                self._warned.add(cause)
+                log.warning(f"Update {row['update']}: {' '.join(FINDINGS[cause])}")
 
     def state(self) -> dict[str, Any]:
         return {"first_entropy": self._first_entropy, "entropies": self._entropies}

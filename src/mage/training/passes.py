@@ -56,7 +56,7 @@ def backward_pass(
     if examples[0].rescored is not None:
         pairs = zip(targets.example.tolist(), targets.index.tolist(), strict=True)
         old = np.array([(examples[number].rescored or ())[index] for number, index in pairs], np.float32)
-    columns = network.tensor(np.vstack([targets.sampled, old, weights.T]))
+    columns = network.tensor(np.vstack([targets.sampled, old, weights.T, targets.forecast]))
 
     # The output layer is differentiated chunk by chunk from a detached copy, and the body once at the end.
     trained = hidden[network.tensor(targets.rows)]

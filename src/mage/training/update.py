@@ -1,13 +1,14 @@
 """Learn from one batch of meta-episodes whose calls have their advantages."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mage.agent.conversation import Call
+from mage.agent.policy import Kind
 from mage.agent.rollout import MetaEpisode
 from mage.config.recipe import Recipe
 from mage.keys import derive
-from mage.training.batch import merge_calls, passes
+from mage.training.batch import Example, merge_calls, passes
 from mage.training.learner import Learner
 from mage.training.loss import PolicyGradient
 from mage.training.passes import rescore
@@ -28,30 +29,40 @@ def entropy_scale(recipe: Recipe, update: int) -> float:
     return max(0.0, 1 - (update - 1) / span) if span else 1.0
 
 
-def _deal_into_steps(played: Sequence[MetaEpisode], steps: int) -> list[list[Call]]:
+def _trained_calls(meta: MetaEpisode, recipe: Recipe) -> Iterator[Call]:
+    return (call for call in meta.calls() if call.kind is Kind.ACTION or not recipe.training.freeze_writer)
+
+
+def _deal_into_steps(played: Sequence[MetaEpisode], recipe: Recipe, steps: int) -> list[list[Call]]:
     """By key, so that a call lands in the same step whichever rank played it."""
     dealt: list[list[Call]] = [[] for _ in range(steps)]
     for meta in played:
-        for number, call in enumerate(meta.calls()):
+        for number, call in enumerate(_trained_calls(meta, recipe)):
             dealt[derive(meta.assignment.key, "step", number) % steps if steps > 1 else 0].append(call)
     return dealt
 
 
-def learn(learner: Learner, played: Sequence[MetaEpisode], recipe: Recipe, update: int) -> Counter[str]:
+def learn(
+    learner: Learner, played: Sequence[MetaEpisode], recipe: Recipe, update: int, forecasts: Sequence[Example] = ()
+) -> Counter[str]:
     """Return totals over all ranks."""
     cluster, network = learner.cluster, learner.network
     steps = 1
     if size := recipe.training.calls_per_step:
-        steps = max(1, round(sum(cluster.gather(sum(1 for meta in played for _ in meta.calls()))) / size))
-    dealt = _deal_into_steps(played, steps)
+        steps = max(
+            1, round(sum(cluster.gather(sum(1 for meta in played for _ in _trained_calls(meta, recipe)))) / size)
+        )
+    dealt = _deal_into_steps(played, recipe, steps)
     batches = [merge_calls(calls) for calls in dealt]
+    for example in forecasts:
+        batches[derive(0, *example.sequence) % steps if steps > 1 else 0].append(example)
     if recipe.sampling.vllm_url:
         with gathered(network):
             for one in passes((e for batch in batches for e in batch), learner.pass_tokens, network.merges_prefixes):
                 rescore(network, one)
     objective = PolicyGradient(recipe.loss, entropy_scale(recipe, update), recipe.sampling.importance_cap)
     totals: Counter[str] = Counter()
-    for calls, examples in zip(dealt, batches, strict=True):
+    for calls, examples in [*zip(dealt, batches, strict=True)] * recipe.training.epochs:
         tokens = sum(example.count * len(example.trained) for example in examples)
         if divisor := sum(cluster.gather(len(calls) if recipe.loss.average == "calls" else tokens)):
             totals.update(learner.step(examples, objective, divisor, learning_rate(recipe, update)))

@@ -1,59 +1,100 @@
 """Supervised steps on the environment's scripted demonstrations."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
 
 from mage.agent.arena import Arena
-from mage.agent.conversation import Call
-from mage.agent.policy import Kind, Record
+from mage.agent.policy import Kind, Policy, Record, Reply, Request
+from mage.agent.rollout import MetaEpisode
 from mage.agent.schedule import TrainingTasks
 from mage.agent.scripted import Script, demonstrator, random_action
 from mage.errors import InputError
 from mage.keys import derive
+from mage.models.grammar import Choice, End
 from mage.models.local import LocalModel
+from mage.models.quoting import Junction
 from mage.population.mix import resolve_mix
 from mage.training.batch import Example
+from mage.training.forecast import forecasts
 from mage.training.learner import Learner
 from mage.training.loss import Imitation
 
 _TOKENIZER_EPISODES = 256
 _WARM_UP_STEPS = 10
+_STRAYING = 0.02  # leaves reinforcement learning some other choices to try
+
+
+@dataclass(frozen=True)
+class RandomQuoter:
+    """Quotes all of an episode if that fits, and otherwise passages at random. It never looks at what they say."""
+
+    model: LocalModel
+    otherwise: Policy
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        others = iter(self.otherwise.answer([request for request in requests if not request.prompt.passages]))
+        return [self._quote(request) if request.prompt.passages else next(others) for request in requests]
+
+    def _quote(self, request: Request) -> Reply:
+        if not self.model.fits(request.prompt):
+            return Reply(overflow=True)
+        encoded, rng = self.model.chat.encode(request.prompt), Random(request.key)
+        state, ids, allowed = encoded.grammar, [], []
+        while isinstance(state, Choice):
+            take = state.take if isinstance(state, Junction) and state.rest_fits else None
+            ids.append(take if take is not None and rng.random() > _STRAYING else rng.choice(state.allowed))
+            allowed.append(state.allowed)
+            state = state.children[ids[-1]]
+        assert isinstance(state, End)
+        return Reply(state.text or "", record=Record(encoded.ids, tuple(ids), (0.0,) * len(ids), 1.0, tuple(allowed)))
 
 
 class Demonstrations:
-    def __init__(self, arena: Arena) -> None:
+    def __init__(self, arena: Arena, model: LocalModel | None = None) -> None:
+        """Without a `model`, whose tokens measure a quotation, one holds the whole episode."""
         recipe = arena.recipe
         # A script stands in for any model among the opponents, so that demonstrations spend no requests.
         self._arena = arena.with_players(lambda player: Script(player.briefing, random_action))
         self._tasks = TrainingTasks(arena.environment, recipe)
         self._mix = resolve_mix(arena.environment, recipe.population)
-        self._policy = demonstrator(arena.environment, arena.briefing)
+        script = demonstrator(arena.environment, arena.briefing, recipe.warm_start.reflect_hook)
+        self._policy: Policy = RandomQuoter(model, script) if model else script
 
-    def calls(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[Call]:
+    def play(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[MetaEpisode]:
         key = derive(self._arena.recipe.seed, "demonstration", purpose)
         played = self._arena.play(self._tasks.groups(key, range(count)[share], 1, self._mix), self._policy)
-        return [call for meta in self._arena.without_failures(played) for call in meta.calls()]
+        return self._arena.without_failures(played)
 
     def texts(self) -> Iterator[str]:
         """A corpus for the starter model's tokenizer."""
         slow = self._arena.environment.workers
-        for call in self.calls("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._arena.recipe.episodes)):
+        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._arena.recipe.episodes))
+        for call in (call for meta in played for call in meta.calls()):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
 
 
 def warm_start(arena: Arena, model: LocalModel, learner: Learner) -> Iterator[float]:
     """Take each step, and yield its loss."""
-    settings, cluster, demonstrations = arena.recipe.warm_start, learner.cluster, Demonstrations(arena)
+    settings, cluster, demonstrations = arena.recipe.warm_start, learner.cluster, Demonstrations(arena, model)
     for step in range(settings.steps):
-        calls = demonstrations.calls(step, settings.batch_size, cluster.share)
-        counts = Counter((call.prompt, call.reply.text, call.kind) for call in calls if model.fits(call.prompt))
-        examples = []
+        played = demonstrations.play(step, settings.batch_size, cluster.share)
+        calls = [call for meta in played for call in meta.calls() if settings.actions or call.kind is not Kind.ACTION]
+        counts = Counter(
+            (call.prompt, call.reply.text, call.kind)
+            for call in calls
+            if model.fits(call.prompt) and not call.reply.record
+        )
+        quotes = (Example(call.reply.record, False, 1) for call in calls if call.reply.record)
+        examples = [example for example in quotes if example.trained]
         for (prompt, text, kind), count in counts.items():
             ids = model.chat.answer_ids(prompt, text)
             record = Record(model.chat.encode(prompt).ids, ids, (0.0,) * len(ids), 1.0, (None,) * len(ids))
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
+        examples += forecasts(played, model, arena.recipe.loss.forecast, 1.0)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

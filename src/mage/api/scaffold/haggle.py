@@ -10,7 +10,6 @@ class Sale(mage.Episode):
     def __init__(self, customer: mage.Opponent) -> None:
         self.customer = customer
         self.price = 0
-        self.lesson = "I should name a listed price because the customer left."
         self.opening = mage.Step("The customer asks the price.", PRICES)
 
     def step(self, action: str) -> mage.Step:
@@ -26,14 +25,8 @@ class Sale(mage.Episode):
 
     def settle(self, sold: bool, complaint: str) -> mage.Step:
         if sold:
-            self.lesson = f"I should not go lower because they paid {self.price}."
             return mage.Step(f"They paid {self.price}.", reward=self.price, ending=mage.Ending.WIN)
-        self.lesson = f"I should go lower because they {complaint}."
         return mage.Step(f"No sale. They {complaint}.", ending=mage.Ending.LOSS)
-
-    def reflect(self) -> str:
-        """Teaches the starter model to write reflections. It states only what the seller saw."""
-        return self.lesson
 
 
 class Haggle(mage.Environment):

@@ -1,4 +1,5 @@
 description: Kuhn poker with all of Qwen3-4B trained, sharded over eight 80 GB A100s. Start it with torchrun.
+derive: false
 episodes: 3
 env:
   name: kuhn

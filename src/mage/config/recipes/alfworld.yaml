@@ -1,4 +1,5 @@
 description: ALFWorld with the starter model on a CPU. Needs the alfworld extra, and env.data or ALFWORLD_DATA.
+derive: false
 episodes: 3
 env:
   name: alfworld

@@ -1,4 +1,4 @@
-extends: kuhn
+extends: kuhn-scripted
 description: Kuhn poker against an evolving pool, scored on held-out opponents.
 population:
   evolution:

@@ -1,4 +1,4 @@
-extends: kuhn
+extends: kuhn-scripted
 description: Kuhn poker with one recent reflection and a playbook, against opponents that switch.
 episodes: 10
 population:

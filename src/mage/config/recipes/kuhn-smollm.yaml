@@ -1,4 +1,5 @@
 description: Kuhn poker with SmolLM2-135M-Instruct and LoRA, on a CPU.
+derive: false
 episodes: 2
 env:
   name: kuhn

@@ -1,25 +1,12 @@
-description: Kuhn poker with the embedded starter model. The demo.
-episodes: 3
+description: Kuhn poker with the embedded starter model, which learns to write its own reflections. The demo.
 env:
   name: kuhn
 population:
   mix: {conservative: 3, aggressive: 5, equilibrium: 2}
-memory:
-  mode: reflections
-  reflection_max_len: 16
-  reflection_sees_memory: false
 warm_start:
-  steps: 200
-  batch_size: 8
+  reflect_hook: false
 training:
-  updates: 240
-  groups: 128  # many deals matter more than large groups
-  batch_size: 4
-  learning_rate: 0.003
-  decay_fraction: 0.4
-credit:
-  step_gamma: 1
-loss:
-  action_entropy: 0.2  # with less, play settles on the best static policy before memory is worth reading
-  entropy_decay_fraction: 1
-  reflection_kl: 0.3
+  updates: 150
+  groups: 128  # the deal decides most of a reward, so an update needs many
+guard:
+  every: 50

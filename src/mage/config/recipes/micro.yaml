@@ -1,4 +1,5 @@
 description: Squad combat against five hidden enemy styles, for the starter model on a CPU.
+derive: false
 env:
   name: micro
   order_seconds: 5

@@ -1,4 +1,5 @@
 description: The paper's protocol for Qwen3-4B on 8 GPUs, which the *-paper recipes extend.
+derive: false
 episodes: 3
 env:
   name: kuhn

@@ -1,4 +1,5 @@
 description: One-box Sokoban rooms, seen in part, for the starter model on a CPU.
+derive: false
 env:
   name: sokoban
   boxes: 1

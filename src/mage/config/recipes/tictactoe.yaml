@@ -1,4 +1,5 @@
 description: Tic-Tac-Toe against an evolving pool, with the starter model on a CPU.
+derive: false
 episodes: 3
 env:
   name: tictactoe

@@ -1,4 +1,5 @@
 description: WebShop on short pages, with the starter model on a CPU. Set env.data for the real catalogue.
+derive: false
 episodes: 5
 env:
   name: webshop

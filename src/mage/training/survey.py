@@ -1,0 +1,80 @@
+"""What random play shows of an environment, before any model is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from statistics import fmean, pstdev
+
+from mage.agent.arena import Arena
+from mage.agent.memory import BLANK
+from mage.agent.passages import passages, size_in_words
+from mage.agent.policy import Request
+from mage.agent.rollout import Assignment, MetaEpisode
+from mage.agent.schedule import TrainingTasks
+from mage.agent.scripted import Script, random_action
+from mage.envs.slots import has_slot
+from mage.keys import derive
+from mage.population.mix import resolve_mix
+
+_TASKS = 128
+_KEY = derive(0, "survey")  # not the run's seed, so that every seed gets the same settings
+
+
+@dataclass(frozen=True)
+class Survey:
+    spread: float
+    """The standard deviation of an episode's reward."""
+    turns: float
+    """The agent's turns in an episode."""
+    actions: float
+    """The legal actions at a turn."""
+    lists_actions: bool
+    """No action has free text."""
+    episode_words: int
+    """Words and marks in the longest episode."""
+    scripted_words: int
+    """The same in the longest reflection from the `reflect` hook; 0 without one, or if it is ignored."""
+    demonstrates: bool
+    """Its `demonstrate` hook gives actions."""
+    is_slow: bool
+    """It has workers, or a model for an opponent."""
+
+
+def random_play(arena: Arena, assignments: Sequence[Assignment], policy: Script) -> list[MetaEpisode]:
+    """A script stands in for any model among the opponents, so that this spends no requests."""
+    return arena.with_players(lambda player: Script(player.briefing, random_action)).play(assignments, policy)
+
+
+def survey(arena: Arena) -> Survey:
+    environment, recipe = arena.environment, arena.recipe
+    offered: list[Sequence[str]] = []
+    demonstrated: list[str | None] = []
+    scripted: list[str] = []
+
+    def act(request: Request) -> str:
+        assert request.episode
+        offered.append(request.actions)
+        demonstrated.append(request.episode.demonstrate((), Random(request.key)))
+        return random_action(request)
+
+    def write(request: Request) -> str:
+        assert request.episode
+        scripted.append((recipe.warm_start.reflect_hook and request.episode.reflect()) or "")
+        return ""
+
+    mix = resolve_mix(environment, recipe.population)
+    assignments = TrainingTasks(environment, recipe).groups(_KEY, range(environment.workers or _TASKS), 1, mix)
+    assignments = [replace(each, tasks=[each.tasks[0]] * 2) for each in assignments]
+    played = arena.without_failures(random_play(arena, assignments, Script(arena.briefing, act, write)))
+    episodes = [episode for meta in played for episode in meta.episodes]
+    told = (" ".join(passages(BLANK, episode.transcript, recipe.language)) for episode in episodes)
+    return Survey(
+        demonstrates=any(demonstrated),
+        is_slow=bool(environment.workers or arena.players),
+        spread=pstdev(episode.reward for episode in episodes),
+        turns=fmean(len(episode.actions) for episode in episodes),
+        actions=fmean(map(len, offered or [()])),
+        lists_actions=all(actions and not any(map(has_slot, actions)) for actions in offered),
+        episode_words=max(map(size_in_words, told)),
+        scripted_words=max(map(size_in_words, scripted or [""])),
+    )
