@@ -26,5 +26,5 @@ lint: install
 
 gpu-check: install
 	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device.")'
-	MAGE_TEST_DEVICE=cuda $(BIN)/pytest tests/test_local_model.py tests/test_update.py
+	MAGE_TEST_DEVICE=cuda $(BIN)/pytest tests/unit/test_local_model.py tests/unit/test_update.py
 	$(BIN)/mage train kuhn-smollm model.device=cuda training.mixed_precision=bf16 training.updates=5

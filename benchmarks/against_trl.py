@@ -19,17 +19,17 @@ from statistics import fmean
 import torch
 
 from mage.agent.policy import Kind
-from mage.agent.schedule import TrainingTasks
-from mage.api.arena import open_arena
+from mage.algorithms.credit import Normaliser, assign_advantages
 from mage.config.loading import load_recipe
-from mage.models.loading import load_pretrained
-from mage.models.weights import read_tensors
-from mage.population.mix import resolve_mix
+from mage.models.local.loading import load_pretrained
+from mage.models.local.weights import read_tensors
+from mage.rollout.mix import resolve_mix
+from mage.rollout.schedule import TrainingTasks
+from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import WEIGHTS
 from mage.runs.folder import find_checkpoint
 from mage.training.allocator import keep_freed_memory
 from mage.training.cluster import Cluster
-from mage.training.credit import Normaliser, assign_advantages
 from mage.training.learner import Learner
 from mage.training.update import learn
 from mage.training.warm_start import warm_start
@@ -52,11 +52,11 @@ def matmul_peak():
     return 2 * 2048**3 / min(seconds)
 
 
-def warm_weights(arena, checkpoint):
+def warm_weights(runner, checkpoint):
     if checkpoint:
         return read_tensors(find_checkpoint(checkpoint).path / WEIGHTS)
-    model = load_pretrained(arena.recipe.model, "fp32")
-    list(warm_start(arena, model, Learner(model.network, arena.recipe, Cluster())))
+    model = load_pretrained(runner.recipe.model, "fp32")
+    list(warm_start(runner, model, Learner(model.network, runner.recipe, Cluster())))
     return model.network.trainable()
 
 
@@ -68,13 +68,13 @@ def time_mage(workload, checkpoint, groups):
     learner = Learner(model.network, recipe, Cluster())
     if workload == "free_text":
         model.chat.stop_ids = frozenset()  # every reply runs to its cap, on both sides
-    with open_arena(recipe) as arena:
-        for name, value in warm_weights(arena, checkpoint).items() if recipe.warm_start.steps else ():
+    with open_runner(recipe) as runner:
+        for name, value in warm_weights(runner, checkpoint).items() if recipe.warm_start.steps else ():
             learner.weights[name].data.copy_(value)
-        training, mix = recipe.training, resolve_mix(arena.environment, recipe.population)
-        tasks = TrainingTasks(arena.environment, recipe).groups(0, range(training.groups), training.batch_size, mix)
+        training, mix = recipe.training, resolve_mix(runner.environment, recipe.population)
+        tasks = TrainingTasks(runner.environment, recipe).groups(0, range(training.groups), training.batch_size, mix)
         began = time.perf_counter()
-        played = arena.play(tasks, model)
+        played = runner.play(tasks, model)
         model.sampler.forget()
         played_at = time.perf_counter()
     assign_advantages(played, Normaliser(recipe.credit))

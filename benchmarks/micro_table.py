@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from mage.envs.micro.environment import Micro, MicroOptions
-from mage.envs.micro.episode import ACTIONS
+from mage.envs.builtin.micro.environment import Micro, MicroOptions
+from mage.envs.builtin.micro.episode import ACTIONS
 from mage.envs.protocol import Ending, Task
 
 

@@ -13,9 +13,9 @@ from statistics import mean, quantiles
 from tempfile import TemporaryDirectory
 from time import process_time
 
+from mage.envs.builtin.webshop import WebShop, words
+from mage.envs.builtin.webshop.options import WebShopOptions
 from mage.envs.protocol import Task
-from mage.envs.webshop import WebShop, words
-from mage.envs.webshop.options import WebShopOptions
 
 
 def multiply(source: Path, target: Path, copies: int) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, get_origin
 
 from mage.config.base import Settings, section_of
-from mage.config.recipe import Recipe
 from mage.config.names import built_in
+from mage.config.recipe import Recipe
 
 PAGE = Path(__file__).parents[1] / "docs" / "configuration.md"
 MARK = "<!-- Everything below is written by `python scripts/config_reference.py`. -->\n"
@@ -60,7 +60,7 @@ def sections(model: type[Settings], prefix: str = "") -> Iterator[str]:
 def environment_options() -> Iterator[str]:
     users: dict[type[Settings], list[str]] = {}
     for name in built_in():
-        options = importlib.import_module(f"mage.envs.{name}").ENVIRONMENT.Options
+        options = importlib.import_module(built_in()[name]).ENVIRONMENT.Options
         users.setdefault(options, []).append(f"`{name}`")
     yield "\n## Options of the built-in environments"
     for options, names in users.items():

@@ -20,7 +20,7 @@ from pathlib import Path
 
 STATEFUL = Path(__file__).parent / "fixtures" / "stateful.yaml"
 _PRELOADED = (
-    "pytest mage.cli mage.cli.summaries mage.api.train mage.api.run mage.api.evaluate mage.envs.kuhn peft "
+    "pytest mage.cli mage.cli.summaries mage.api.train mage.runs.run mage.api.evaluate mage.envs.builtin.kuhn peft "
     "torch._dynamo torch.distributed.fsdp transformers.models.llama.modeling_llama"
 )
 _PATIENCE = 300
@@ -147,7 +147,7 @@ def _child(arguments, first, environment, log):
 def _serve():
     for module in _PRELOADED.split():
         importlib.import_module(module)
-    sys.modules["mage.api.run"].write_report = lambda *_: None  # drawing takes longer than these runs do
+    sys.modules["mage.runs.run"].write_report = lambda *_: None  # drawing takes longer than these runs do
     for line in sys.stdin:
         request = json.loads(line)
         if "poll" in request:

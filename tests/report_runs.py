@@ -5,8 +5,8 @@ from random import Random
 
 from mage.config.loading import load_recipe
 from mage.envs.registry import make_environment
-from mage.population.mix import resolve_mix
-from mage.population.pool import Pool
+from mage.rollout.mix import resolve_mix
+from mage.rollout.pool import Pool
 from mage.runs.folder import CONFIG, METRICS, TRANSCRIPTS, RunFolder, config_text
 
 OPPONENTS = ("aggressive", "conservative", "equilibrium")

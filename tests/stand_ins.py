@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from mage.agent.arena import Arena
-from mage.agent.briefing import Briefing
 from mage.agent.policy import Kind, Reply
-from mage.agent.rollout import Assignment
+from mage.agent.prompter import Prompter
 from mage.config.loading import amend
 from mage.config.recipe import EnvSettings, Recipe
 from mage.envs.protocol import Ending, Environment, Episode, Step, Task
 from mage.envs.registry import make_environment
+from mage.rollout.runner import Runner
+from mage.rollout.trajectory import Assignment
 
 
 class Puppet:
@@ -74,16 +74,16 @@ def recipe_for(name, overrides=None):
     return amend(Recipe(env=EnvSettings(name=name)), overrides or {})
 
 
-def arena_for(environment, overrides=None, embed=None):
+def runner_for(environment, overrides=None, embed=None):
     """`environment` is an instance or a name."""
     named = isinstance(environment, str)
     recipe = recipe_for(environment if named else "corridor", overrides)
     environment = make_environment(recipe.env, recipe.language) if named else environment
-    return Arena(environment, Briefing(recipe.agent, environment.rules, embed), recipe)
+    return Runner(environment, Prompter(recipe.agent, environment.rules, embed), recipe)
 
 
-def play(arena, policy, episodes=3, count=1, **task):
-    return arena.play([Assignment([Task(n, **task)] * episodes, n, n, n) for n in range(count)], policy)
+def play(runner, policy, episodes=3, count=1, **task):
+    return runner.play([Assignment([Task(n, **task)] * episodes, n, n, n) for n in range(count)], policy)
 
 
 def embed_letters(texts):

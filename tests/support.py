@@ -17,6 +17,15 @@ TINY_ARGUMENTS = [f"{key}={value}" for key, value in TINY.items()]
 DEVICE = os.environ.get("MAGE_TEST_DEVICE", "cpu")  # `make gpu-check` sets cuda
 PRECISION, TOLERANCE = ("fp32", 1e-4) if DEVICE == "cpu" else ("bf16", 0.2)
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+BLOCK = """\
+training:
+  batch_size: 8
+  gradient_accumulation: 3
+  mixed_precision: bf16
+memory:
+  reflection_max_len: 512
+  history_window: 3
+"""
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -46,8 +55,8 @@ def tiny_model_folder(path, architecture="llama", chat_template=CHAT_TEMPLATE):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     from mage.config.model import StarterSettings
-    from mage.envs.kuhn.words import ENGLISH
-    from mage.models.starter import train_tokenizer
+    from mage.envs.builtin.kuhn.words import ENGLISH
+    from mage.models.local.starter import train_tokenizer
 
     texts = [ENGLISH.rules, *ENGLISH.decisions.values(), *ENGLISH.endings.values(), "pass", "bet", "action"]
     tokenizer = train_tokenizer(texts, StarterSettings())
@@ -63,7 +72,7 @@ def tiny_model_folder(path, architecture="llama", chat_template=CHAT_TEMPLATE):
 
 def load(name, **settings):
     from mage.config.model import ModelSettings
-    from mage.models.loading import load_pretrained
+    from mage.models.local.loading import load_pretrained
 
     return load_pretrained(ModelSettings(name=name, device=DEVICE, **settings), PRECISION)
 

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from mage.api.agent import Agent
     from mage.api.evaluate import evaluate
     from mage.api.train import train
+    from mage.core.errors import InputError, RunError
     from mage.envs.protocol import Ending, Environment, Episode, Opponent, Options, Step, Task
-    from mage.errors import InputError, RunError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,8 +30,8 @@ _HOMES = {
     "Agent": "api.agent",
     "evaluate": "api.evaluate",
     "train": "api.train",
-    "InputError": "errors",
-    "RunError": "errors",
+    "InputError": "core.errors",
+    "RunError": "core.errors",
 }
 
 

@@ -1,1 +1,1 @@
-"""Memory, prompts, reflection and the meta-episode loop."""
+"""One conversation: memory, prompts, reflection and action parsing."""

@@ -6,10 +6,10 @@ Training, evaluation, opponents and deployment all drive this one class.
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from mage.agent.briefing import Briefing
 from mage.agent.memory import BLANK, EMPTY, Memory, Transcript, Turn, as_shown, forget
 from mage.agent.parsing import final_text, is_valid_reflection, read_action, shorten
 from mage.agent.policy import Kind, Prompt, Reply, Request
+from mage.agent.prompter import Prompter
 from mage.envs.protocol import Episode
 
 
@@ -41,14 +41,14 @@ class Call:
 class Conversation:
     """One agent's memory through one meta-episode."""
 
-    def __init__(self, briefing: Briefing, memory: Memory | None = None, player: str | None = None) -> None:
-        self.briefing, self.player = briefing, player
-        self.memory = briefing.first_memory if memory is None else memory
+    def __init__(self, prompter: Prompter, memory: Memory | None = None, player: str | None = None) -> None:
+        self.prompter, self.player = prompter, player
+        self.memory = prompter.first_memory if memory is None else memory
         self.turns: tuple[Turn, ...] = ()
         self.dropped = 0  # kept through an episode, so that its prompts keep a common prefix
 
     def transcript(self, observation: str, reward: float | None = None) -> Transcript:
-        limit = self.briefing.settings.prompts.observation_max_chars
+        limit = self.prompter.settings.prompts.observation_max_chars
         return Transcript(self.turns, shorten(observation, limit), None if reward is None else as_shown(reward))
 
     def earned(self, reward: float) -> None:
@@ -65,7 +65,7 @@ class Conversation:
         return Call(request.kind, request.prompt, reply, final_text(reply.text), self.dropped)
 
     def _prompt(self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str]) -> Prompt:
-        memory = self.briefing.recalled(memory, transcript.last)
+        memory = self.prompter.recalled(memory, transcript.last)
         view = forget(memory, transcript, self.dropped) if self.dropped else (memory, transcript)
         if view is None:
             raise ContextOverflowError(
@@ -73,7 +73,7 @@ class Conversation:
                 "model.context_tokens and model.kv_tokens, or lower memory.reflection_max_len, "
                 "actions.max_tokens, prompts.thinking_tokens or prompts.observation_max_chars"
             )
-        return self.briefing.prompt(kind, *view, actions)
+        return self.prompter.prompt(kind, *view, actions)
 
     def _request(
         self,
@@ -93,7 +93,7 @@ class Conversation:
         transcript = self.transcript(observation)
         request = self._request(Kind.ACTION, key, self.memory, transcript, episode, tuple(actions))
         call = yield from self._ask(request)
-        call.text = read_action(call.reply.text, actions, tagged=self.briefing.settings.actions.mode == "free")
+        call.text = read_action(call.reply.text, actions, tagged=self.prompter.settings.actions.mode == "free")
         call.valid = bool(call.text)
         self.turns += (Turn(transcript.last, call.text),)
         return call
@@ -102,7 +102,7 @@ class Conversation:
         self, transcript: Transcript, key: int, episode: Episode | None = None
     ) -> Generator[Request, Reply, list[Call]]:
         """Reflect, and move the episode into memory. Nothing changes unless every call succeeds."""
-        settings = self.briefing.settings.memory
+        settings = self.prompter.settings.memory
         playbook, reflections, transcripts = self.memory
         newest = slice(-(settings.history_window or 0), None)
         calls = []
@@ -112,10 +112,10 @@ class Conversation:
                 seen, self.dropped = BLANK, 0  # the count was of a memory that this prompt lacks
             call = yield from self._ask(self._request(Kind.REFLECTION, key, seen, transcript, episode))
             is_quoted = bool(call.prompt.passages)
-            call.valid = is_quoted or is_valid_reflection(call.text, self.briefing.settings.reflection)
+            call.valid = is_quoted or is_valid_reflection(call.text, self.prompter.settings.reflection)
             calls.append(call)
             reflections += (call.text,) if call.text else ()
-            playbook = playbook or self.briefing.retrieved_playbook(call.text)
+            playbook = playbook or self.prompter.retrieved_playbook(call.text)
         self.dropped = 0
         if settings.playbook and (leaving := reflections[: newest.start]):
             call = yield from self._ask(self._request(Kind.MERGE, key + 1, Memory(playbook, leaving), EMPTY, episode))

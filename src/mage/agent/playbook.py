@@ -5,8 +5,8 @@ from pathlib import Path
 
 from mage.agent.memory import Memory
 from mage.config.files import read_text, visible_files
-from mage.errors import InputError
-from mage.runs.atomic import write_text
+from mage.core.atomic import write_text
+from mage.core.errors import InputError
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 * 1024

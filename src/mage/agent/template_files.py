@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mage.config.agent import AgentSettings
 from mage.config.files import read_text, visible_files
-from mage.errors import InputError, suggest
+from mage.core.errors import InputError, suggest
 from mage.runs.checkpoint import AGENT_FILE
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _SHIPPED = Path(__file__).parent / "templates"
 _TEMPLATE_SUFFIXES = {".j2", ".jinja", ".jinja2", ".tmpl", ".tpl"}
 
 
-@cache  # one command makes several briefings
+@cache  # one command makes several prompters
 def _warn_once(message: str) -> None:
     log.warning(message)
 

@@ -1,1 +1,1 @@
-"""Wire the parts together."""
+"""The public functions, and `Agent`."""

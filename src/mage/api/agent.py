@@ -6,20 +6,20 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, SupportsFloat
 
-from mage.agent.briefing import Briefing
 from mage.agent.conversation import Conversation, ModelError
-from mage.agent.driver import Process, T, drive
 from mage.agent.memory import Memory, Transcript
 from mage.agent.playbook import load_playbook, save_playbook
 from mage.agent.policy import Policy
-from mage.api.policies import make_briefing, make_policy, stored_agent
+from mage.agent.prompter import Prompter
 from mage.config.agent import AgentSettings
 from mage.config.base import validate
 from mage.config.loading import amend
 from mage.config.model import ModelSettings, ServingSettings
-from mage.errors import InputError, RunError
-from mage.keys import derive
-from mage.runs.atomic import to_json
+from mage.core.atomic import to_json
+from mage.core.errors import InputError, RunError
+from mage.core.keys import derive
+from mage.rollout.driver import Process, T, drive
+from mage.runs.policies import make_policy, make_prompter, stored_agent
 from mage.runs.versions import check_version, stamped
 
 
@@ -38,9 +38,9 @@ class Agent:
     Conversations made by `new` and `restore` share the model and nothing else. They may be used from threads.
     """
 
-    def __init__(self, policy: Policy, briefing: Briefing, seed: int = 0) -> None:
+    def __init__(self, policy: Policy, prompter: Prompter, seed: int = 0) -> None:
         self._policy, self._seed = policy, seed
-        self._conversation = Conversation(briefing)
+        self._conversation = Conversation(prompter)
         self._episode = 0
 
     @classmethod
@@ -56,7 +56,7 @@ class Agent:
         stored = stored_agent(path)
         settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides or {})
         policy = stored.load(settings.model).at(_checked(temperature))
-        return cls(policy, make_briefing(settings.agent, stored.rules if rules is None else rules))
+        return cls(policy, make_prompter(settings.agent, stored.rules if rules is None else rules))
 
     @classmethod
     def from_model(
@@ -72,7 +72,7 @@ class Agent:
         model = validate(ModelSettings, {"name": name, "base_url": base_url})
         settings = amend(_Deployment(model=model), overrides or {})
         policy = make_policy(settings.model, settings.serving, _checked(temperature))
-        return cls(policy, make_briefing(settings.agent, rules))
+        return cls(policy, make_prompter(settings.agent, rules))
 
     @property
     def reflections(self) -> list[str]:
@@ -116,7 +116,7 @@ class Agent:
 
     def new(self, seed: int = 0) -> Self:
         """A fresh conversation. `seed` keys its samples when the temperature is above 0."""
-        return type(self)(self._policy, self._conversation.briefing, seed)
+        return type(self)(self._policy, self._conversation.prompter, seed)
 
     def to_json(self) -> str:
         """This conversation, even in mid-episode."""

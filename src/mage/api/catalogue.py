@@ -9,7 +9,7 @@ from typing import Any
 
 from mage.config.loading import load_recipe
 from mage.config.names import built_in, installed, shipped_recipes
-from mage.envs.checker import Finding, check_environment
+from mage.envs.check.checker import Finding, check_environment
 from mage.envs.registry import make_environment
 
 _METHODS = {
@@ -26,7 +26,7 @@ _METHODS = {
 
 def _summary(name: str) -> str:
     """An environment's docstring, read without importing it or its extra."""
-    spec = find_spec(f"mage.envs.{name}")
+    spec = find_spec(built_in()[name])
     assert spec and spec.origin
     return (ast.get_docstring(ast.parse(Path(spec.origin).read_bytes())) or "").partition("\n")[0]
 

@@ -5,24 +5,24 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from mage.agent.arena import Arena
 from mage.agent.playbook import save_playbook
 from mage.agent.policy import Policy
-from mage.agent.scripted import named_agent
-from mage.api.arena import open_arena
-from mage.api.policies import StoredAgent, make_policy, stored_agent
-from mage.api.untrained_writer import first_checkpoint, ghostwritten
 from mage.config.loading import amend, load_recipe
 from mage.config.recipe import Recipe
-from mage.errors import InputError, suggest
+from mage.core.errors import InputError, suggest
 from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.guard import Holdout, mean_score
 from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER
+from mage.rollout.runner import Runner
+from mage.rollout.scripted import named_agent
+from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import STATE, Checkpoint
 from mage.runs.compatibility import check_same_holdout
 from mage.runs.folder import CONFIG, RunFolder, read_config
+from mage.runs.policies import StoredAgent, make_policy, stored_agent
+from mage.runs.untrained_writer import first_checkpoint, ghostwritten
 
 Control = Literal["no-memory", "swapped", "untrained-writer"]
 Mode = Literal["adaptation", "regression_test"]
@@ -39,13 +39,13 @@ def recipe_of(stored: StoredAgent, recipe: str | Path | None, overrides: Mapping
     return stored.amended(read_config(stored.path)[0], overrides)
 
 
-def _regression_test(arena: Arena, policy: Policy, checkpoint: Checkpoint) -> dict[str, Any]:
+def _regression_test(runner: Runner, policy: Policy, checkpoint: Checkpoint) -> dict[str, Any]:
     run = RunFolder(checkpoint.path.parent.parent)
     guard = ((run.exists and run.newest_checkpoint()) or checkpoint).state()["guard"]
     if not guard["best"]:
         raise InputError("This run never scored its holdout, so there is no best. Train with guard.every above 0.")
-    check_same_holdout(read_config(checkpoint.path)[0], arena.recipe)
-    holdout = Holdout(arena)
+    check_same_holdout(read_config(checkpoint.path)[0], runner.recipe)
+    holdout = Holdout(runner)
     scores = holdout.score(policy)
     falls = holdout.falls(guard["best"], scores)
     return {
@@ -59,20 +59,20 @@ def _regression_test(arena: Arena, policy: Policy, checkpoint: Checkpoint) -> di
 
 
 def _adaptation(
-    arena: Arena, policy: Policy, control: Control | None, deterministic: bool, ghost: Policy | None
+    runner: Runner, policy: Policy, control: Control | None, deterministic: bool, ghost: Policy | None
 ) -> dict[str, Any]:
     """`ghost` is the agent under the untrained-writer control."""
-    suite = Suite(arena)
+    suite = Suite(runner)
     plain = suite.evaluate(policy, [control] if control and control != "untrained-writer" else [], deterministic)
-    if path := arena.recipe.eval.save_playbook:
+    if path := runner.recipe.eval.save_playbook:
         first = suite.assignments[0]
         # One more episode, so that the last one's reflection is written too.
-        [meta] = arena.without_failures(arena.play([replace(first, tasks=[*first.tasks, first.tasks[-1]])], policy))
+        [meta] = runner.without_failures(runner.play([replace(first, tasks=[*first.tasks, first.tasks[-1]])], policy))
         save_playbook(meta.episodes[-1].memory, Path(path))
     if ghost:
         plain.add_control(UNTRAINED_WRITER, suite.evaluate(ghost, (), deterministic))
     shown = plain.controls[control] | {"memory_gain": plain.leads[control]} if control else plain.summary
-    verdict = judge(plain.summary, plain.controls, plain.leads, arena.recipe)
+    verdict = judge(plain.summary, plain.controls, plain.leads, runner.recipe)
     return shown | {"verdict": verdict, "diagnosis": diagnose(plain)}
 
 
@@ -114,25 +114,25 @@ def evaluate(
         raise InputError("Give a recipe or --checkpoint, as in: mage eval --checkpoint latest")
     temperature, precision = settings.eval.temperature, settings.training.mixed_precision
     first = first_checkpoint(stored, settings) if control == UNTRAINED_WRITER else None
-    with open_arena(settings) as arena:
+    with open_runner(settings) as runner:
         ghost = None
         if stored:
             loaded = stored.load(settings.model, precision).at(temperature)
             policy: Policy = loaded
             ghost = ghostwritten(loaded, Checkpoint(stored.path), first) if first else None
         elif agent:
-            policy = named_agent(agent, arena.briefing)
+            policy = named_agent(agent, runner.prompter)
         else:
             policy = make_policy(settings.model, settings.serving, temperature, precision)
         if stored and mode == "regression_test":
-            return _regression_test(arena, policy, Checkpoint(stored.path))
+            return _regression_test(runner, policy, Checkpoint(stored.path))
         deterministic = agent.lower() != "random" if agent else not (temperature or settings.model.base_url)
-        return _adaptation(arena, policy, control, deterministic, ghost)
+        return _adaptation(runner, policy, control, deterministic, ghost)
 
 
 def ceiling(recipe: Recipe) -> dict[str, float | None]:
-    with open_arena(recipe, with_players=False) as arena:
-        if values := Suite(arena).ceilings:
+    with open_runner(recipe, with_players=False) as runner:
+        if values := Suite(runner).ceilings:
             return asdict(values)
     raise InputError(
         f"{recipe.env.name} has no exact ceilings for this mix. They need a small game, and opponents "

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from mage.api.policies import make_briefing, stored_agent, write_agent
 from mage.config.files import is_litter
-from mage.errors import InputError
-from mage.runs.atomic import staged
+from mage.core.atomic import staged
+from mage.core.errors import InputError
+from mage.runs.policies import make_prompter, stored_agent, write_agent
 
 
 def export(run: str | Path, folder: Path) -> None:
@@ -21,6 +21,6 @@ def export(run: str | Path, folder: Path) -> None:
         model.network.model.save_pretrained(stage)
         (stage / "README.md").unlink(missing_ok=True)  # peft's blank model card
         model.chat.tokenizer.save_pretrained(stage)
-        write_agent(stage, make_briefing(stored.settings, stored.rules), stored.model)
+        write_agent(stage, make_prompter(stored.settings, stored.rules), stored.model)
         for litter in present:  # only an empty folder can be replaced
             litter.rename(stage / litter.name)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 SCAFFOLD = Path(__file__).parent / "scaffold"
 FILES = ("haggle.py", "haggle.yaml", "haggle-pretrained.yaml")

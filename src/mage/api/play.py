@@ -8,25 +8,25 @@ from itertools import count
 from random import Random, SystemRandom
 from typing import Any, Protocol
 
-from mage.agent.arena import Arena, opponent_stalls
 from mage.agent.conversation import Conversation, ModelError
-from mage.agent.driver import drive
 from mage.agent.parsing import match_action
 from mage.agent.policy import Kind, Policy, Request
-from mage.agent.schedule import seats_of, task_seed
-from mage.agent.scripted import Script
-from mage.api.arena import open_arena
 from mage.api.evaluate import recipe_of
-from mage.api.policies import make_briefing, stored_agent
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
+from mage.core.errors import InputError, RunError
+from mage.core.keys import derive
 from mage.envs.failures import describe_error
 from mage.envs.protocol import Ending, Episode, Opponent, Step, Task
 from mage.envs.slots import has_slot
 from mage.envs.supervised import closing_episode
-from mage.errors import InputError, RunError
-from mage.keys import derive
-from mage.population.mix import opponent_at, resolve_mix
+from mage.rollout.driver import drive
+from mage.rollout.mix import opponent_at, resolve_mix
+from mage.rollout.runner import Runner, opponent_stalls
+from mage.rollout.schedule import seats_of, task_seed
+from mage.rollout.scripted import Script
+from mage.runs.assembly import open_runner
+from mage.runs.policies import make_prompter, stored_agent
 
 _PERSON = "person"
 
@@ -40,8 +40,8 @@ class Person(Protocol):
         """Raises EOFError to leave."""
 
 
-def _numbered_task(arena: Arena, number: int) -> Task:
-    recipe, environment = arena.recipe, arena.environment
+def _numbered_task(runner: Runner, number: int) -> Task:
+    recipe, environment = runner.recipe, runner.environment
     items = environment.items(None)
     if number < 1 or (items is not None and number > len(items)):
         raise InputError(f"--task counts from 1{f' to {len(items)}' if items else ''}, so there is no {number}.")
@@ -59,11 +59,11 @@ def _numbered_task(arena: Arena, number: int) -> Task:
 
 
 @contextmanager
-def _session(recipe: Recipe, with_players: bool = True) -> Iterator[Arena]:
+def _session(recipe: Recipe, with_players: bool = True) -> Iterator[Runner]:
     """Ends quietly when the person leaves, and with one message when a model or the environment fails."""
-    with open_arena(recipe, with_players=with_players) as arena, suppress(EOFError):
+    with open_runner(recipe, with_players=with_players) as runner, suppress(EOFError):
         try:
-            yield arena
+            yield runner
         except (InputError, RunError, EOFError, BrokenPipeError):
             raise
         except ModelError as error:
@@ -72,29 +72,29 @@ def _session(recipe: Recipe, with_players: bool = True) -> Iterator[Arena]:
             raise RunError(f"{recipe.env.name} failed: {describe_error(error)}") from None
 
 
-def _past_rival(arena: Arena, episode: Episode, step: Step, rival: Conversation | None, key: int) -> Step:
+def _past_rival(runner: Runner, episode: Episode, step: Step, rival: Conversation | None, key: int) -> Step:
     """Let an opponent that is not scripted move, until the turn comes back or it has stalled."""
     reward, valid = step.reward, step.valid
     earlier = len(rival.turns) if rival else 0
     while rival and step.for_opponent and not step.ending:
-        if opponent_stalls(arena.environment, len(rival.turns) - earlier):
+        if opponent_stalls(runner.environment, len(rival.turns) - earlier):
             return Step("", (), reward, valid=valid, for_opponent=True)
         move = rival.act(step.observation, step.actions, derive(key, len(rival.turns)), episode)
-        step = episode.step(arena.drive([move], arena.players[str(rival.player)].policy)[0].text)
+        step = episode.step(runner.drive([move], runner.players[str(rival.player)].policy)[0].text)
         reward += step.reward
     return replace(step, reward=reward, valid=valid)
 
 
 def play_as_agent(recipe: Recipe, number: int, person: Person) -> None:
     """One episode. The person is shown one step for the opening, and one for each action."""
-    with _session(recipe) as arena:
-        environment, task = arena.environment, _numbered_task(arena, number)
-        rival = arena.rival(task)
+    with _session(recipe) as runner:
+        environment, task = runner.environment, _numbered_task(runner, number)
+        rival = runner.rival(task)
         person.hear("Rules", environment.rules)
         with closing_episode(environment.start(task, task.seed)) as episode:
             step = episode.opening
             for turn in count():
-                step = _past_rival(arena, episode, step, rival, task.seed)
+                step = _past_rival(runner, episode, step, rival, task.seed)
                 spent, stalled = turn == environment.max_turns, rival and step.for_opponent
                 if not step.ending and (spent or stalled):
                     reward = step.reward + (environment.forfeit if spent else 0)
@@ -126,27 +126,27 @@ def play_as_opponent(
         person.see(Step(request.transcript.last, (), reward, ending))
         return ""
 
-    with _session(settings, with_players=False) as arena:
-        environment = arena.environment
+    with _session(settings, with_players=False) as runner:
+        environment = runner.environment
         if not environment.hosts_players:
             raise InputError(f"{settings.env.name} has no seat for you. Try: mage play RECIPE")
         rules = environment.opponent_rules or environment.rules
         plain = {"memory.mode": "reflections", "memory.playbook": False, "memory.retrieval": False}
-        briefing = make_briefing(amend(settings, plain).agent, rules)
+        prompter = make_prompter(amend(settings, plain).agent, rules)
         policies: dict[str | None, Policy] = {
             None: stored.load(settings.model).at(settings.eval.temperature),
-            _PERSON: Script(briefing, choose, see_ending),
+            _PERSON: Script(prompter, choose, see_ending),
         }
         # Unless a seed is given, the deals must not be the ones that the person saw last time.
         key = derive(settings.seed if "seed" in overrides else SystemRandom().getrandbits(32), "live")
         you = Opponent(_PERSON, {"player": _PERSON}, scripted=False)
-        task = replace(_numbered_task(arena, task_number), opponent=you)
-        agent, rival = Conversation(arena.briefing), Conversation(briefing, player=_PERSON)
+        task = replace(_numbered_task(runner, task_number), opponent=you)
+        agent, rival = Conversation(runner.prompter), Conversation(prompter, player=_PERSON)
         person.hear("Rules", rules)
         for number in count():
             person.hear("Episode", str(number + 1))
             start = partial(environment.start, task, derive(key, number) >> 33)
-            [played] = drive([arena.episode(start, agent, derive(key, "agent", number), True, rival)], policies)
+            [played] = drive([runner.episode(start, agent, derive(key, "agent", number), True, rival)], policies)
             person.hear("The agent scores", f"{played.reward:g}")
             for call in played.reflections:
                 person.hear("The agent reflects" if call.kind is Kind.REFLECTION else "Its playbook", call.text)

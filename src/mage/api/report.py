@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mage.errors import InputError
+from mage.core.errors import InputError
 from mage.report.page import write_report
 from mage.runs.folder import CONFIG, REPORT, RunFolder, find_checkpoint, is_checkpoint
 

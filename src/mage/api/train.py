@@ -8,25 +8,25 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mage.agent.arena import Arena
-from mage.agent.schedule import TrainingTasks
-from mage.api.arena import open_arena
-from mage.api.deriving import derived_recipe, under_recipe
-from mage.api.resuming import warn_of_edits, with_stored_files
 from mage.config.base import given_values
 from mage.config.files import visible_files
 from mage.config.loading import Origin, amend, load_with_origin
 from mage.config.model import STARTER
 from mage.config.names import short_name
 from mage.config.recipe import Recipe
-from mage.errors import InputError
+from mage.core.errors import InputError
 from mage.evaluation.guard import Holdout
 from mage.evaluation.suite import Suite
-from mage.models.budget import Budget
-from mage.population.mix import resolve_mix
-from mage.population.pool import Pool
+from mage.models.remote.budget import Budget
+from mage.rollout.mix import resolve_mix
+from mage.rollout.pool import Pool
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import TrainingTasks
+from mage.runs.assembly import open_runner
 from mage.runs.compatibility import check_resumable, continued, pin_latest, shipped_recipe
+from mage.runs.deriving import derived_recipe, under_recipe
 from mage.runs.folder import CONFIG, RUNS, RunFolder, is_checkpoint, read_config
+from mage.runs.resuming import warn_of_edits, with_stored_files
 from mage.training.stopping import StopSignal
 
 if TYPE_CHECKING:
@@ -62,16 +62,16 @@ def choose_folder(recipe: str | Path, out: str | Path | None, resume: bool) -> P
     return RUNS / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
-def check_trainable(arena: Arena) -> None:
+def check_trainable(runner: Runner) -> None:
     """Find bad input now, not after the model has loaded or the run has ended."""
-    recipe = arena.recipe
+    recipe = runner.recipe
     if recipe.model.base_url:
         raise InputError("A served model cannot be trained. Remove model.base_url, or use mage eval.")
     if recipe.eval.save_playbook:
         raise InputError("Training does not use eval.save_playbook. Give it to mage eval --checkpoint afterwards.")
-    TrainingTasks(arena.environment, recipe)
-    Pool(arena.environment, resolve_mix(arena.environment, recipe.population), recipe.population.evolution)
-    _ = Suite(arena).assignments, recipe.guard.every and Holdout(arena)
+    TrainingTasks(runner.environment, recipe)
+    Pool(runner.environment, resolve_mix(runner.environment, recipe.population), recipe.population.evolution)
+    _ = Suite(runner).assignments, recipe.guard.every and Holdout(runner)
 
 
 def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
@@ -104,15 +104,15 @@ def run_training(
         _check_folder(folder, recipe, resume)
     briefed_from = with_stored_files(recipe, folder) if stored else recipe
     stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with stop.listening(), open_arena(briefed_from, budget) as arena:
-        arena = replace(arena, recipe=recipe)
+    with stop.listening(), open_runner(briefed_from, budget) as runner:
+        runner = replace(runner, recipe=recipe)
         if stored:
-            warn_of_edits(recipe, arena.briefing, folder)
-        check_trainable(arena)
+            warn_of_edits(recipe, runner.prompter, folder)
+        check_trainable(runner)
         with stop.deferred():  # an import cannot be broken off cleanly
-            from mage.api.run import Run  # imports torch, which takes seconds
+            from mage.runs.run import Run  # imports torch, which takes seconds
 
         if not stored:
-            arena = under_recipe(arena, derived_recipe(arena, recipe))
-        run = Run(arena, folder, budget, progress, stop, began_from)
+            runner = under_recipe(runner, derived_recipe(runner, recipe))
+        run = Run(runner, folder, budget, progress, stop, began_from)
         return run.complete(lambda each: _check_folder(each, recipe, resume))

@@ -4,7 +4,7 @@ import io
 import sys
 
 from mage.cli.commands import app
-from mage.errors import InputError, RunError
+from mage.core.errors import InputError, RunError
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
         app(prog_name="mage")
     except (InputError, RunError) as error:
         from mage.cli.terminal import printable
-        from mage.config.secrets import without_keys
+        from mage.core.secrets import without_keys
 
         print(f"Error: {printable(without_keys(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mage.errors import InputError, RunError
+from mage.core.errors import InputError, RunError
 
 app = typer.Typer(
     help="Train language agents to learn while they play, and prove that they do.",
@@ -64,7 +64,7 @@ def train(
 
     settings, origin = load_with_origin(recipe, parse_overrides(overrides or ()), config)
     if dry_run:
-        from mage.api.plan import plan
+        from mage.runs.plan import plan
 
         summaries.show_plan(plan(settings))
         return
@@ -160,9 +160,9 @@ def compare(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Its folder. Give it again to resume.")] = None,
 ) -> None:
     """Train and score methods or settings across seeds, on the same tasks."""
-    from mage.api.compare import compare
     from mage.cli.summaries import show_comparison
     from mage.cli.terminal import progress_bar
+    from mage.compare.jobs import compare
 
     with progress_bar() as progress:
         comparison = compare(recipe, overrides or [], methods, vary or [], seeds, out, progress)

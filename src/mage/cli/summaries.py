@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mage.cli.terminal import say, show_table
-from mage.runs.figures import readable
+from mage.core.figures import readable
 
 Json = Mapping[str, Any]
 _MAX_EPISODE_COLUMNS = 6

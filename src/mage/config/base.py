@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
-from mage.errors import InputError, suggest
+from mage.core.errors import InputError, suggest
 
 
 def _leaves(annotation: Any) -> Iterator[Any]:

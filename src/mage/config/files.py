@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 MAX_YAML_BYTES = 256 * 1024
 MAX_DEPTH = 20

@@ -9,7 +9,7 @@ from typing import Any, get_origin
 from mage.config.base import Settings, section_of
 from mage.config.files import MAX_DEPTH, read_mapping
 from mage.config.recipe import Recipe
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 Layer = dict[str, Any]
 

@@ -14,7 +14,7 @@ from mage.config.layers import Layer, Weights, lookup, merge, restricted, stack,
 from mage.config.names import SHIPPED, locate, shipped_recipes
 from mage.config.recipe import OpponentSettings, Recipe
 from mage.config.stored import stored_settings
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 __all__ = ["Origin", "amend", "load_recipe", "load_with_origin", "parse_overrides", "shipped_recipes"]
 

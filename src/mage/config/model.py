@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mage.config.base import Settings
-from mage.config.secrets import names_a_variable
-from mage.errors import InputError
+from mage.core.errors import InputError
+from mage.core.secrets import names_a_variable
 
 STARTER = "starter"
 

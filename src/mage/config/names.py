@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
-from mage.errors import InputError, suggest
+from mage.core.errors import InputError, suggest
 
 SHIPPED = Path(__file__).parent / "recipes"
 ENTRY_POINTS = "mage.environments"
@@ -19,9 +19,15 @@ def shipped_recipes() -> list[str]:
     return sorted(path.stem for path in SHIPPED.glob("[!.]*.yaml"))
 
 
-def built_in() -> list[str]:
-    """Each folder in `envs` is an environment, and names its class `ENVIRONMENT`."""
-    return sorted(module.name for module in pkgutil.iter_modules([str(_ENVIRONMENTS)]) if module.ispkg)
+def built_in() -> dict[str, str]:
+    """Each shipped environment's module, which names its class `ENVIRONMENT`."""
+    found = {
+        module.name: f"mage.envs.{kind}.{module.name}"
+        for kind in ("builtin", "adapters")
+        for module in pkgutil.iter_modules([str(_ENVIRONMENTS / kind)])
+        if module.ispkg
+    }
+    return dict(sorted(found.items()))
 
 
 def installed() -> list[str]:
@@ -55,7 +61,7 @@ def locate(name: str | Path, beside: Path) -> Path | None:
         return None
     if path.suffix or len(Path(name).parts) > 1:
         raise InputError(f"There is no recipe file {path}.")
-    known = dict.fromkeys(shipped_recipes() + built_in() + installed())
+    known = dict.fromkeys([*shipped_recipes(), *built_in(), *installed()])
     raise InputError(f"Unknown recipe or environment {text!r}. {suggest(text, known)}")
 
 

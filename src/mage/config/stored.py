@@ -8,8 +8,8 @@ from mage.config import format_1
 from mage.config.files import read_mapping
 from mage.config.layers import Layer, lookup, merge, tidy
 from mage.config.paths import relocated
-from mage.config.secrets import names_a_variable
-from mage.errors import InputError
+from mage.core.errors import InputError
+from mage.core.secrets import names_a_variable
 
 log = logging.getLogger(__name__)
 

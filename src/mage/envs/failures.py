@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
-from mage.errors import RunError
+from mage.core.errors import RunError
 
 Line = tuple[FrameType, int]
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from mage.config.agent import Language
 from mage.config.base import Settings
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 Split = Literal["train", "validation", "test"]
 SLOT = "..."

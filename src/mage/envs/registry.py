@@ -15,12 +15,12 @@ from mage.config.agent import Language
 from mage.config.base import validate
 from mage.config.names import ENTRY_POINTS, built_in, installed
 from mage.config.recipe import EnvSettings
+from mage.core.errors import InputError, RunError, suggest
 from mage.envs.deadlines import Function
 from mage.envs.failures import UserCodeError, describe_error
 from mage.envs.protocol import Environment
 from mage.envs.supervised import is_shipped, supervise
 from mage.envs.supervisor import Supervisor
-from mage.errors import InputError, RunError, suggest
 
 _DEFAULT_TIMEOUT = EnvSettings.model_fields["timeout"].default
 
@@ -72,13 +72,13 @@ def _resolve(name: str, timeout: float) -> tuple[Any, dict[str, str]]:
     """The class, and for a name such as `openspiel:GAME`, the option `game`."""
     family, colon, game = name.partition(":")
     if family.lower() in built_in():
-        module = importlib.import_module(f"mage.envs.{family.lower()}")
+        module = importlib.import_module(built_in()[family.lower()])
         return module.ENVIRONMENT, {"game": game} if colon else {}
     if colon or name.endswith(".py"):
         return import_class(name, timeout), {}
     if name in installed():
         return import_class(entry_points(group=ENTRY_POINTS)[name].value, timeout), {}
-    raise InputError(f"Unknown environment {name!r}. {suggest(name, built_in() + installed())}")
+    raise InputError(f"Unknown environment {name!r}. {suggest(name, [*built_in(), *installed()])}")
 
 
 def make_environment(settings: EnvSettings, language: Language = "en") -> Environment:

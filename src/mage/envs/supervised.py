@@ -10,11 +10,11 @@ from random import Random
 from threading import TIMEOUT_MAX, Lock, get_ident
 from typing import Any
 
+from mage.core.errors import InputError, RunError
 from mage.envs.deadlines import ALARM, Arguments, Function, Lane, stand_in
 from mage.envs.failures import LateError, UserCodeError
 from mage.envs.protocol import Environment, Episode, Pick, Step, Task
 from mage.envs.supervisor import FEW_TIMEOUTS, Supervisor
-from mage.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from threading import get_ident
 from typing import Any
 
+from mage.core.errors import InputError, RunError
 from mage.envs.deadlines import ALARM, Arguments, Function, Lane, Overdue, stand_in
 from mage.envs.failures import LateError, UserCodeError, describe_error
-from mage.errors import InputError, RunError
 
 FEW_TIMEOUTS = 5
 

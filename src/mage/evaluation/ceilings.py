@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from mage.envs.protocol import Ceilings, Environment
-from mage.population.mix import Mix
+from mage.rollout.mix import Mix
 
 _EQUAL = 1e-9
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from random import Random
 from typing import Literal
 
-from mage.agent.arena import Arena
 from mage.agent.memory import BLANK, Memory
 from mage.agent.policy import Policy
-from mage.agent.rollout import Assignment, MetaEpisode
-from mage.keys import derive
+from mage.core.keys import derive
+from mage.rollout.runner import Runner
+from mage.rollout.trajectory import Assignment, MetaEpisode
 
 Control = Literal["no-memory", "swapped"]
 OWN = "own"
@@ -44,7 +44,7 @@ class _Lenders:
 
 
 def play_side_by_side(
-    arena: Arena, policy: Policy, played: Sequence[MetaEpisode], controls: Sequence[Control]
+    runner: Runner, policy: Policy, played: Sequence[MetaEpisode], controls: Sequence[Control]
 ) -> Mapping[str, list[MetaEpisode]]:
     """Play each task again under each control, and as `OWN` on the memories that the agent wrote in it.
 
@@ -56,7 +56,7 @@ def play_side_by_side(
     for meta in played:
         rng = Random(derive(meta.assignment.chance_key, "order"))
         order += [(arm, meta) for arm in rng.sample(arms, len(arms))]
-    replayed = arena.play([lenders.assignment(arm, meta) for arm, meta in order], policy)
+    replayed = runner.play([lenders.assignment(arm, meta) for arm, meta in order], policy)
     by_arm: dict[str, list[MetaEpisode]] = {arm: [] for arm in arms}
     for (arm, first), again in zip(order, replayed, strict=True):
         by_arm[arm].append(first if arm == OWN and first.failure else again)

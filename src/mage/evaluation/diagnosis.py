@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from mage.agent.arena import Arena
-from mage.agent.rollout import Assignment
-from mage.agent.scripted import Script, random_action
 from mage.envs.protocol import Ceilings
 from mage.evaluation.ceilings import headroom
 from mage.evaluation.scores import Outcome
 from mage.evaluation.suite import Evaluation
 from mage.evaluation.verdict import MIN_SAMPLES, is_gain
+from mage.rollout.runner import Runner
+from mage.rollout.scripted import Script, random_action
+from mage.rollout.trajectory import Assignment
 
 Row = Mapping[str, Any]
 
@@ -86,17 +86,17 @@ def early_causes(row: Row) -> Iterator[str]:
             yield "no-reward-variance"
 
 
-def tasks_differ(arena: Arena, assignments: Sequence[Assignment]) -> bool:
+def tasks_differ(runner: Runner, assignments: Sequence[Assignment]) -> bool:
     """Whether another task ever changes an episode that has the same chance events and the same random actions."""
-    environment = arena.environment
-    if arena.players or environment.workers or environment.items("train") or len(assignments) < _FEWEST_PROBES:
+    environment = runner.environment
+    if runner.players or environment.workers or environment.items("train") or len(assignments) < _FEWEST_PROBES:
         return True  # it would cost too much to tell, or is plain
     own = [replace(each, tasks=each.tasks[:1]) for each in assignments[:: max(1, len(assignments) // _PROBES)]]
     others = [
         replace(each, tasks=[replace(other.tasks[0], seat=each.tasks[0].seat)])
         for each, other in zip(own, reversed(own), strict=True)
     ]
-    played = arena.play(own + others, Script(arena.briefing, random_action))
+    played = runner.play(own + others, Script(runner.prompter, random_action))
     seen = [[episode.transcript for episode in meta.episodes] for meta in played]
     return seen[: len(own)] != seen[len(own) :]
 

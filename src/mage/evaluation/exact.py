@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from mage.agent.arena import Arena
 from mage.agent.conversation import Conversation
 from mage.agent.memory import BLANK, Memory
 from mage.agent.policy import Policy
-from mage.agent.rollout import PlayedEpisode
+from mage.core.errors import InputError, RunError
 from mage.envs.failures import describe_error
 from mage.envs.protocol import Ending, Task
-from mage.errors import InputError, RunError
 from mage.evaluation.controls import Control
 from mage.evaluation.scores import Outcome
+from mage.rollout.runner import Runner
+from mage.rollout.trajectory import PlayedEpisode
 
 
 class _Situation(NamedTuple):
@@ -44,27 +44,27 @@ class _Path:
         return pick
 
 
-def is_enumerable(arena: Arena, tasks: Sequence[Task]) -> bool:
-    protocol = arena.recipe.protocol
+def is_enumerable(runner: Runner, tasks: Sequence[Task]) -> bool:
+    protocol = runner.recipe.protocol
     if protocol.replay_deal or protocol.stop_at_win or any(t.opponent and not t.opponent.scripted for t in tasks):
         return False
-    return arena.environment.start_enumerated(tasks[0], _Path()) is not None
+    return runner.environment.start_enumerated(tasks[0], _Path()) is not None
 
 
 def _every_episode(
-    arena: Arena, policy: Policy, tasks: Sequence[Task], situations: Sequence[_Situation], reflect: bool
+    runner: Runner, policy: Policy, tasks: Sequence[Task], situations: Sequence[_Situation], reflect: bool
 ) -> Iterator[tuple[_Situation, float, PlayedEpisode, Memory]]:
     frontier = [(situation, _Path()) for situation in situations]
     while frontier:
-        agents = [Conversation(arena.briefing, situation.memory) for situation, _ in frontier]
-        starts = [partial(arena.environment.start_enumerated, tasks[s.case], path) for s, path in frontier]
-        processes = [arena.episode(start, agent, 0, reflect) for start, agent in zip(starts, agents, strict=True)]
+        agents = [Conversation(runner.prompter, situation.memory) for situation, _ in frontier]
+        starts = [partial(runner.environment.start_enumerated, tasks[s.case], path) for s, path in frontier]
+        processes = [runner.episode(start, agent, 0, reflect) for start, agent in zip(starts, agents, strict=True)]
         try:
-            results = arena.drive(processes, policy)
+            results = runner.drive(processes, policy)
         except (InputError, RunError):
             raise
         except Exception as error:  # no outcome can be left out of an exact sum
-            raise RunError(f"Exact evaluation of {arena.recipe.env.name} failed: {describe_error(error)}") from None
+            raise RunError(f"Exact evaluation of {runner.recipe.env.name} failed: {describe_error(error)}") from None
         for (situation, path), played, agent in zip(frontier, results, agents, strict=True):
             if path.probability:
                 yield situation, path.probability, played, agent.memory
@@ -72,7 +72,7 @@ def _every_episode(
 
 
 def enumerate_outcomes(
-    arena: Arena,
+    runner: Runner,
     policy: Policy,
     cases: Sequence[tuple[Task, float]],
     episodes: int,
@@ -81,10 +81,10 @@ def enumerate_outcomes(
 ) -> list[Outcome] | None:
     """Every outcome with its probability, or None if some episode can begin in too many situations."""
     tasks, outcomes = [task for task, _ in cases], []
-    donors = enumerate_outcomes(arena, policy, cases, episodes, None, max_situations) if control == "swapped" else []
+    donors = enumerate_outcomes(runner, policy, cases, episodes, None, max_situations) if control == "swapped" else []
     if donors is None:
         return None
-    chances = {_Situation(case, arena.briefing.first_memory, False): w for case, (_, w) in enumerate(cases)}
+    chances = {_Situation(case, runner.prompter.first_memory, False): w for case, (_, w) in enumerate(cases)}
     for number in range(episodes):
         if control:
             chances = _with_supplied_memory(chances, tasks, [donor for donor in donors if donor.number == number])
@@ -92,7 +92,7 @@ def enumerate_outcomes(
             return None
         following: dict[_Situation, float] = defaultdict(float)
         reflect = number + 1 < episodes and not control
-        for situation, chance, played, memory in _every_episode(arena, policy, tasks, list(chances), reflect):
+        for situation, chance, played, memory in _every_episode(runner, policy, tasks, list(chances), reflect):
             weight, wins = chances[situation] * chance, played.ending is Ending.WIN
             outcomes.append(Outcome(tasks[situation.case], number, played, weight, wins and not situation.has_won))
             following[_Situation(situation.case, memory, wins or situation.has_won)] += weight

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from mage.agent.rollout import MetaEpisode
 from mage.envs.protocol import Ending
 from mage.evaluation.scores import Extent, margin, paired_gain
+from mage.rollout.trajectory import MetaEpisode
 
 _CAUSES_KEPT = 3
 

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from mage.agent.arena import Arena
 from mage.agent.policy import Policy
-from mage.agent.schedule import fixed_set, seats_of
-from mage.errors import InputError
+from mage.core.errors import InputError
+from mage.core.figures import readable
 from mage.evaluation.questions import read_questions, score_questions
 from mage.evaluation.scores import paired_gain
-from mage.population.mix import resolve_mix
-from mage.runs.figures import readable
+from mage.rollout.mix import resolve_mix
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import fixed_set, seats_of
 
 REWARD, GENERAL = "reward", "general ability"
 Scores = dict[str, list[float | None]]
@@ -60,9 +60,9 @@ def measure_fall(part: str, best: Sequence[float | None], now: Sequence[float | 
 class Holdout:
     """Validation tasks, and the user's questions."""
 
-    def __init__(self, arena: Arena) -> None:
-        self.arena, self.settings = arena, arena.recipe.guard
-        recipe, environment = arena.recipe, arena.environment
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.settings = runner, runner.recipe.guard
+        recipe, environment = runner.recipe, runner.environment
         mix = resolve_mix(environment, recipe.population, self.settings.mix, "guard.mix")
         seats = seats_of(environment, recipe.population.seat)
         self.assignments = fixed_set(environment, "validation", mix, seats, self.settings.samples, recipe.episodes)
@@ -70,11 +70,11 @@ class Holdout:
 
     def score(self, policy: Policy, share: slice = slice(None)) -> Scores:
         """Each meta-episode scores its last episode's reward. Ranks each take a `share`."""
-        played = self.arena.play(self.assignments[share], policy)
-        self.arena.without_failures(played)
+        played = self.runner.play(self.assignments[share], policy)
+        self.runner.without_failures(played)
         scores: Scores = {REWARD: [None if meta.failure else meta.episodes[-1].reward for meta in played]}
         if self.questions:
-            thinking = self.arena.recipe.prompts.thinking_tokens
+            thinking = self.runner.recipe.prompts.thinking_tokens
             scores[GENERAL] = score_questions(self.questions[share], policy, thinking)
         return scores
 
@@ -85,7 +85,7 @@ class Holdout:
         falls = [measure_fall(part, best[part], now[part], self.settings.threshold) for part in now]
         if not falls[0].confirmed:
             return falls
-        categories = [self.arena.environment.category(assignment.tasks[0]) for assignment in self.assignments]
+        categories = [self.runner.environment.category(assignment.tasks[0]) for assignment in self.assignments]
         for category in sorted(set(categories)) if len(set(categories)) > 1 else ():
             theirs = [
                 [s for s, c in zip(side[REWARD], categories, strict=True) if c == category] for side in (best, now)

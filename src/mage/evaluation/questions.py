@@ -10,7 +10,7 @@ from pathlib import Path
 from mage.agent.parsing import final_text
 from mage.agent.policy import Policy, Prompt, Request
 from mage.config.files import read_text
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_QUESTIONS = 10_000

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mage.agent.rollout import PlayedEpisode
 from mage.envs.protocol import Ending, Environment, Task
+from mage.rollout.trajectory import PlayedEpisode
 
 Extent = tuple[float, float]
 """The lowest and the highest value that a sample is known to be able to take."""

@@ -7,17 +7,17 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from mage.agent.arena import Arena
 from mage.agent.policy import Policy
-from mage.agent.rollout import Assignment, MetaEpisode
-from mage.agent.schedule import fingerprint, fixed_set, seats_of
 from mage.envs.protocol import Ceilings, Ending, Task
 from mage.evaluation import failures
 from mage.evaluation.ceilings import ceilings, headroom
 from mage.evaluation.controls import OWN, Control, play_side_by_side
 from mage.evaluation.exact import enumerate_outcomes, is_enumerable
 from mage.evaluation.scores import Outcome, difference, episode_rows, extent_of, paired_gain, rows_by, strategy_table
-from mage.population.mix import resolve_mix
+from mage.rollout.mix import resolve_mix
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import fingerprint, fixed_set, seats_of
+from mage.rollout.trajectory import Assignment, MetaEpisode
 
 log = logging.getLogger(__name__)
 
@@ -71,25 +71,25 @@ class Evaluation:
 
 
 class Suite:
-    def __init__(self, arena: Arena) -> None:
-        self.arena, self.settings = arena, arena.recipe.eval
-        self.episodes = self.settings.episodes or arena.recipe.episodes
-        self.mix = resolve_mix(arena.environment, arena.recipe.population, self.settings.mix, "eval.mix")
-        self.seats = seats_of(arena.environment, self.settings.seat)
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.settings = runner, runner.recipe.eval
+        self.episodes = self.settings.episodes or runner.recipe.episodes
+        self.mix = resolve_mix(runner.environment, runner.recipe.population, self.settings.mix, "eval.mix")
+        self.seats = seats_of(runner.environment, self.settings.seat)
 
     @cached_property
     def assignments(self) -> list[Assignment]:
         samples, switch_at = self.settings.samples, self.settings.switch_at
-        return fixed_set(self.arena.environment, "test", self.mix, self.seats, samples, self.episodes, switch_at)
+        return fixed_set(self.runner.environment, "test", self.mix, self.seats, samples, self.episodes, switch_at)
 
     @cached_property
     def ceilings(self) -> Ceilings | None:
-        return ceilings(self.arena.environment, self.mix, self.seats, self.episodes)
+        return ceilings(self.runner.environment, self.mix, self.seats, self.episodes)
 
     @property
     def single_task(self) -> bool:
         """Whether all test tasks have one opponent, or with no opponents, one item."""
-        return len(self.mix or self.arena.environment.items("test") or ()) == 1
+        return len(self.mix or self.runner.environment.items("test") or ()) == 1
 
     def evaluate(
         self, policy: Policy, controls: Sequence[Control] | None = None, deterministic: bool = False
@@ -101,7 +101,7 @@ class Suite:
                 own.add_control(control, controlled)
         if left := [control for control in controls or () if control not in own.controls]:
             played = own.played or self._sample(policy).played
-            arms = play_side_by_side(self.arena, policy, played, left)
+            arms = play_side_by_side(self.runner, policy, played, left)
             own.summary["drift"] = paired_gain(failures.last_rewards(arms[OWN]), failures.last_rewards(played))
             for control in left:
                 own.add_control(control, self._sampled(arms[control]), _paired(arms[OWN], arms[control]))
@@ -112,28 +112,28 @@ class Suite:
         cases = [(Task(opponent=o, seat=seat), w * share) for o, w in self.mix for seat in self.seats]
         if not (cases and self.settings.exact) or self.settings.switch_at:
             return None
-        if not is_enumerable(self.arena, [task for task, _ in cases]):
+        if not is_enumerable(self.runner, [task for task, _ in cases]):
             return None
         limit = _SITUATIONS_PER_SAMPLE * self.settings.samples
-        outcomes = enumerate_outcomes(self.arena, policy, cases, self.episodes, control, limit)
+        outcomes = enumerate_outcomes(self.runner, policy, cases, self.episodes, control, limit)
         return Evaluation(self._summary(outcomes, None), (), outcomes) if outcomes else None
 
     def _sample(self, policy: Policy) -> Evaluation:
-        played = self.arena.play(self.assignments, policy)
-        self.arena.without_failures(played)  # stops if there are too many
+        played = self.runner.play(self.assignments, policy)
+        self.runner.without_failures(played)  # stops if there are too many
         return self._sampled(played)
 
     def _sampled(self, played: Sequence[MetaEpisode]) -> Evaluation:
         if failed := [meta for meta in played if meta.failure]:
             if len(failed) == len(played):
-                self.arena.without_failures(played)
+                self.runner.without_failures(played)
             left_out = f"{len(failed)} of {len(played)} test meta-episodes failed and are left out"
             log.warning(f"{left_out}, which may bias the score. The first: {failed[0].failure_message}")
         outcomes = [outcome for meta in played if not meta.failure for outcome in _outcomes(meta)]
         return Evaluation(self._summary(outcomes, played), played, outcomes)
 
     def _summary(self, outcomes: Sequence[Outcome], played: Sequence[MetaEpisode] | None) -> dict[str, Any]:
-        environment, protocol, exact = self.arena.environment, self.arena.recipe.protocol, played is None
+        environment, protocol, exact = self.runner.environment, self.runner.recipe.protocol, played is None
         extent = None if exact else extent_of(outcomes)
         rows = episode_rows(outcomes, extent)
         last = rows[-1]

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
 from mage.config.recipe import Recipe
+from mage.core.figures import readable
 from mage.envs.protocol import Ceilings
 from mage.evaluation.ceilings import headroom
 from mage.evaluation.controls import Control
-from mage.runs.figures import readable
 
 Json = Mapping[str, Any]
 Case = Literal["seen", "worst", "best"]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mage.agent.arena import Arena
 from mage.agent.parsing import final_text
 from mage.agent.policy import Kind, Policy, Prompt, Reply, Request
-from mage.agent.rollout import Assignment, MetaEpisode
-from mage.agent.transcripts import transcript_row
+from mage.rollout.runner import Runner
+from mage.rollout.trajectory import Assignment, MetaEpisode
+from mage.rollout.transcripts import transcript_row
 
 UNTRAINED_WRITER = "untrained-writer"
 _TRIED, _SHOWN = 12, 4
@@ -34,12 +34,12 @@ class Ghostwritten:
 
 
 def reflections_side_by_side(
-    arena: Arena, assignments: Sequence[Assignment], trained: Source, untrained: Source
+    runner: Runner, assignments: Sequence[Assignment], trained: Source, untrained: Source
 ) -> list[dict[str, Any]]:
     """A few of the trained agent's first episodes, each with what both writers make of the very same prompt."""
     spread = assignments[:: max(1, len(assignments) // _TRIED)]
     distinct: dict[Prompt, MetaEpisode] = {}
-    for meta in arena.play([replace(each, tasks=each.tasks[:2]) for each in spread], trained()):
+    for meta in runner.play([replace(each, tasks=each.tasks[:2]) for each in spread], trained()):
         if not meta.failure and meta.episodes[0].reflections:
             distinct.setdefault(meta.episodes[0].reflections[0].prompt, meta)
     shown = list(distinct.items())[:: max(1, len(distinct) // _SHOWN)][:_SHOWN]
@@ -48,7 +48,7 @@ def reflections_side_by_side(
     replies = untrained().answer([Request(prompt, meta.assignment.key, Kind.REFLECTION) for prompt, meta in shown])
     pairs = []
     for (_, meta), reply in zip(shown, replies, strict=True):
-        row = transcript_row(meta, arena.environment)
+        row = transcript_row(meta, runner.environment)
         episode = row["episodes"][0]
         after = episode.pop("reflections")[0]["text"]
         pairs.append(

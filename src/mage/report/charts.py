@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
+from mage.core.figures import readable
 from mage.report.drawing import Chart, Level, Line
 from mage.report.run import Json, ReportedRun
 from mage.report.sampling import MAX_POINTS, Point, averaged, evenly
 from mage.report.terms import CEILINGS, CONTROLS
-from mage.runs.figures import readable
 
 COLOURS = (
     *("#2563eb", "#ea580c", "#0d9488", "#9333ea", "#db2777", "#65a30d"),

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
+from mage.core.figures import readable
 from mage.report.sampling import Point
-from mage.runs.figures import readable
 
 _MAX_MARKERS = 12
 _WIDTH_PER_DIGIT = 0.021  # of the chart, in the larger type of a narrow screen

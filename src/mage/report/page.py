@@ -9,14 +9,14 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, UndefinedError
 
-from mage.errors import InputError
+from mage.core.atomic import write_text
+from mage.core.errors import InputError
+from mage.core.figures import readable
 from mage.evaluation.verdict import is_gain
 from mage.report import charts, terms
 from mage.report.drawing import inline, themed
 from mage.report.run import ReportedRun, differing_settings
 from mage.report.sampling import TRANSCRIPT_BYTES, evenly, script_json
-from mage.runs.atomic import write_text
-from mage.runs.figures import readable
 from mage.runs.folder import RunFolder
 
 MAX_RUNS = len(charts.COLOURS)

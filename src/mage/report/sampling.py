@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 MAX_POINTS = 300
 MAX_TRANSCRIPTS = 2000

@@ -1,1 +1,1 @@
-"""The run folder's format."""
+"""A run's life and its folder."""

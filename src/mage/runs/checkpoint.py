@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mage.config.files import is_litter
-from mage.errors import InputError
-from mage.runs.atomic import encode, staged, to_json
+from mage.core.atomic import encode, staged, to_json
+from mage.core.errors import InputError
 from mage.runs.versions import NewerFormatError, read_json, stamped
 
 MANIFEST = "manifest.json"

@@ -11,9 +11,9 @@ from mage.config.loading import Origin
 from mage.config.model import STARTER
 from mage.config.paths import map_texts, same_file
 from mage.config.recipe import Recipe
-from mage.config.secrets import holds_a_key, without_keys
 from mage.config.stored import format_1_recipe
-from mage.errors import InputError
+from mage.core.errors import InputError
+from mage.core.secrets import holds_a_key, without_keys
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.folder import find_checkpoint, read_config
 

@@ -15,8 +15,8 @@ from mage.config.files import read_mapping, to_yaml
 from mage.config.paths import paths_from
 from mage.config.recipe import Recipe
 from mage.config.stored import stored_settings
-from mage.errors import InputError
-from mage.runs.atomic import PARTIAL, encode, sync, to_json, write_text, writing
+from mage.core.atomic import PARTIAL, encode, sync, to_json, write_text, writing
+from mage.core.errors import InputError
 from mage.runs.checkpoint import MANIFEST, Checkpoint
 from mage.runs.logs import cut_back, read_rows
 from mage.runs.versions import read_json, stamped

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mage.errors import InputError
-from mage.runs.atomic import staged
+from mage.core.atomic import staged
+from mage.core.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mage.config.files import read_text
 from mage.config.stored import FORMAT_VERSION, NewerFormatError, check_version
-from mage.errors import InputError
+from mage.core.errors import InputError
 
 __all__ = ["FORMAT_VERSION", "NewerFormatError", "check_version", "read_json", "stamped"]
 

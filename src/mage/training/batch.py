@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind, Record, Tokens
-from mage.models.tree import Indices, cut_into_passes
+from mage.models.local.tree import Indices, cut_into_passes
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
-from mage.errors import InputError, RunError
+from mage.core.errors import InputError, RunError
 
 log = logging.getLogger(__name__)
 

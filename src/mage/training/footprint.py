@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mage.config.recipe import Recipe
-from mage.models.network import positions_per_chunk
+from mage.models.local.network import positions_per_chunk
 
 _FP32 = 4
 _RUNTIME = {"cpu": 600e6, "gpu": 2e9}  # Python and its libraries; or the CUDA context and NCCL's buffers

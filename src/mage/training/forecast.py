@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from mage.agent.policy import Prompt, Record
-from mage.agent.rollout import MetaEpisode
-from mage.models.local import LocalModel
+from mage.models.local.model import LocalModel
+from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 
 _READ_TOKENS, _COMING_TOKENS = 32, 16  # the nearest on each side

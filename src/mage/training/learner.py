@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 
 from mage.agent.policy import Record
+from mage.algorithms.loss import Objective
 from mage.config.recipe import Recipe
-from mage.errors import RunError
-from mage.models.network import Network, is_out_of_memory
-from mage.models.weights import is_sharded, load_weights, placed_like, read_tensors, set_weights, whole
+from mage.core.errors import RunError
+from mage.models.local.network import Network, is_out_of_memory
+from mage.models.local.weights import is_sharded, load_weights, placed_like, read_tensors, set_weights, whole
 from mage.runs.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
 from mage.training.allocator import keep_freed_memory
 from mage.training.batch import Example, passes
 from mage.training.cluster import Cluster
-from mage.training.loss import Objective
 from mage.training.passes import backward_pass
 from mage.training.sharding import shard
 

@@ -12,26 +12,26 @@ from typing import Any, NoReturn, Protocol, TypeVar
 
 from safetensors.torch import save_file
 
-from mage.agent.arena import Arena
 from mage.agent.policy import Policy
-from mage.agent.rollout import Assignment, MetaEpisode
-from mage.agent.schedule import TrainingTasks
-from mage.agent.transcripts import transcript_row
+from mage.algorithms.credit import Normaliser, assign_advantages
+from mage.core.errors import InputError, RunError
+from mage.core.keys import derive
 from mage.envs.failures import describe_error
-from mage.errors import InputError, RunError
 from mage.evaluation.diagnosis import FINDINGS, tasks_differ
 from mage.evaluation.guard import REWARD, Guard, Holdout, Scores, mean_score
 from mage.evaluation.suite import Suite
-from mage.keys import derive
-from mage.models.budget import Budget, BudgetSpentError
-from mage.models.local import LocalModel
-from mage.models.weights import load_weights
-from mage.population.mix import resolve_mix
-from mage.population.pool import Pool
+from mage.models.local.model import LocalModel
+from mage.models.local.weights import load_weights
+from mage.models.remote.budget import Budget, BudgetSpentError
+from mage.rollout.mix import resolve_mix
+from mage.rollout.pool import Pool
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import TrainingTasks
+from mage.rollout.trajectory import Assignment, MetaEpisode
+from mage.rollout.transcripts import transcript_row
 from mage.runs.checkpoint import WEIGHTS, WRITER, Checkpoint
 from mage.runs.folder import METRICS, TRANSCRIPTS, RunFolder
 from mage.training.cluster import Cluster
-from mage.training.credit import Normaliser, assign_advantages
 from mage.training.forecast import forecasts
 from mage.training.learner import Learner
 from mage.training.metrics import Monitor, groups_of, tally_play
@@ -71,15 +71,15 @@ class Hooks:
 
 
 class Trainer:
-    def __init__(self, arena: Arena, model: LocalModel, folder: RunFolder, cluster: Cluster, hooks: Hooks) -> None:
-        self.arena, self.model, self.folder, self.cluster, self.hooks = arena, model, folder, cluster, hooks
-        self.recipe = recipe = arena.recipe
-        environment = arena.environment
+    def __init__(self, runner: Runner, model: LocalModel, folder: RunFolder, cluster: Cluster, hooks: Hooks) -> None:
+        self.runner, self.model, self.folder, self.cluster, self.hooks = runner, model, folder, cluster, hooks
+        self.recipe = recipe = runner.recipe
+        environment = runner.environment
         self.tasks = TrainingTasks(environment, recipe)
         self.learner = Learner(model.network, recipe, cluster)
         self.pool = Pool(environment, resolve_mix(environment, recipe.population), recipe.population.evolution)
         self.normaliser, self.monitor = Normaliser(recipe.credit), Monitor()
-        self.guard, self.holdout = Guard(), Holdout(arena) if recipe.guard.every else None
+        self.guard, self.holdout = Guard(), Holdout(runner) if recipe.guard.every else None
         self.patience = Patience(recipe.training)
         self.update = 0
         self._saved_at: int | None = None
@@ -88,10 +88,10 @@ class Trainer:
     def run(self, resume_from: Checkpoint | None) -> None:
         if resume_from:
             self._restore(resume_from)
-        elif self.recipe.episodes > 1 and not tasks_differ(self.arena, Suite(self.arena).assignments):
+        elif self.recipe.episodes > 1 and not tasks_differ(self.runner, Suite(self.runner).assignments):
             log.warning(f"In random play, every task went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
         if self.recipe.warm_start.steps and not (resume_from or self.recipe.training.start_from):
-            for step, loss in enumerate(warm_start(self.arena, self.model, self.learner), 1):
+            for step, loss in enumerate(warm_start(self.runner, self.model, self.learner), 1):
                 self.hooks.progress("Warm start", step, self.recipe.warm_start.steps, {"loss": loss})
         with self.hooks.stop.deferred():
             if self.holdout and self.recipe.training.updates and not resume_from:
@@ -158,7 +158,7 @@ class Trainer:
         with self.learner.all_or_nothing():
             extra = forecasts(played, self.model, recipe.loss.forecast, recipe.sampling.temperature)
             assign_advantages(played, normaliser, recipe.protocol.reward_scale, cluster.total)
-            totals = cluster.total(tally_play(played, self.arena.environment, recipe.episodes))
+            totals = cluster.total(tally_play(played, self.runner.environment, recipe.episodes))
             totals.update(learn(self.learner, played, recipe, self.update + 1, extra))
         self.normaliser = normaliser
         return totals
@@ -198,7 +198,7 @@ class Trainer:
 
         def play() -> list[MetaEpisode]:
             with self.hooks.stop.immediate():  # playing changes no state, and waits for no other rank
-                return self.arena.play(assignments, self.hooks.sampler(update))
+                return self.runner.play(assignments, self.hooks.sampler(update))
 
         if (played := self._on_all_ranks(play)) is None:
             if signals := list(filter(None, cluster.gather(self.hooks.stop.received))):
@@ -207,7 +207,7 @@ class Trainer:
         own = [meta.failure_message for meta in played if meta.failure]
         failures = [message for messages in cluster.gather(own) for message in messages]
         try:
-            self.arena.check_failure_rate(len(failures), training.groups * training.batch_size, "".join(failures[:1]))
+            self.runner.check_failure_rate(len(failures), training.groups * training.batch_size, "".join(failures[:1]))
         except RunError as error:
             raise StoppedError(str(error)) from None
         return [meta for meta in played if not meta.failure], len(failures)
@@ -266,7 +266,7 @@ class Trainer:
         kept = [
             members[0] for members in groups_of(played) if members[0].assignment.group < self.recipe.logging.transcripts
         ]
-        rows = [{"update": self.update, **transcript_row(meta, self.arena.environment)} for meta in kept]
+        rows = [{"update": self.update, **transcript_row(meta, self.runner.environment)} for meta in kept]
         rows = sorted((row for part in self.cluster.gather(rows) for row in part), key=lambda row: row["group"])
 
         def write() -> None:

@@ -8,9 +8,9 @@ from statistics import pstdev
 from typing import Any
 
 from mage.agent.policy import Kind
-from mage.agent.rollout import MetaEpisode
 from mage.envs.protocol import Ending, Environment
 from mage.evaluation.diagnosis import FINDINGS, early_causes
+from mage.rollout.trajectory import MetaEpisode
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mage.models.network import Network
+from mage.algorithms.loss import Chunk, Objective
+from mage.models.local.network import Network
 from mage.training.batch import Example, Targets
-from mage.training.loss import Chunk, Objective
 
 
 def _chosen(

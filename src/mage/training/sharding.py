@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from mage.errors import InputError
-from mage.models.network import Network
+from mage.core.errors import InputError
+from mage.models.local.network import Network
 
 
 def _sharded_modules(network: Network) -> list[Any]:

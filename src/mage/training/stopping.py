@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from mage.errors import RunError
+from mage.core.errors import RunError
 
 
 class Interrupted(BaseException):

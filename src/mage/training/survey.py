@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean, pstdev
 
-from mage.agent.arena import Arena
 from mage.agent.memory import BLANK
 from mage.agent.passages import passages, size_in_words
 from mage.agent.policy import Request
-from mage.agent.rollout import Assignment, MetaEpisode
-from mage.agent.schedule import TrainingTasks
-from mage.agent.scripted import Script, random_action
+from mage.core.keys import derive
 from mage.envs.slots import has_slot
-from mage.keys import derive
-from mage.population.mix import resolve_mix
+from mage.rollout.mix import resolve_mix
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import TrainingTasks
+from mage.rollout.scripted import Script, random_action
+from mage.rollout.trajectory import Assignment, MetaEpisode
 
 _TASKS = 128
 _KEY = derive(0, "survey")  # not the run's seed, so that every seed gets the same settings
@@ -40,13 +40,13 @@ class Survey:
     """It has workers, or a model for an opponent."""
 
 
-def random_play(arena: Arena, assignments: Sequence[Assignment], policy: Script) -> list[MetaEpisode]:
+def random_play(runner: Runner, assignments: Sequence[Assignment], policy: Script) -> list[MetaEpisode]:
     """A script stands in for any model among the opponents, so that this spends no requests."""
-    return arena.with_players(lambda player: Script(player.briefing, random_action)).play(assignments, policy)
+    return runner.with_players(lambda player: Script(player.prompter, random_action)).play(assignments, policy)
 
 
-def survey(arena: Arena) -> Survey:
-    environment, recipe = arena.environment, arena.recipe
+def survey(runner: Runner) -> Survey:
+    environment, recipe = runner.environment, runner.recipe
     offered: list[Sequence[str]] = []
     demonstrated: list[str | None] = []
     scripted: list[str] = []
@@ -65,12 +65,12 @@ def survey(arena: Arena) -> Survey:
     mix = resolve_mix(environment, recipe.population)
     assignments = TrainingTasks(environment, recipe).groups(_KEY, range(environment.workers or _TASKS), 1, mix)
     assignments = [replace(each, tasks=[each.tasks[0]] * 2) for each in assignments]
-    played = arena.without_failures(random_play(arena, assignments, Script(arena.briefing, act, write)))
+    played = runner.without_failures(random_play(runner, assignments, Script(runner.prompter, act, write)))
     episodes = [episode for meta in played for episode in meta.episodes]
     told = (" ".join(passages(BLANK, episode.transcript, recipe.language)) for episode in episodes)
     return Survey(
         demonstrates=any(demonstrated),
-        is_slow=bool(environment.workers or arena.players),
+        is_slow=bool(environment.workers or runner.players),
         spread=pstdev(episode.reward for episode in episodes),
         turns=fmean(len(episode.actions) for episode in episodes),
         actions=fmean(map(len, offered or [()])),

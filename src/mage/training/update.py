@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind
-from mage.agent.rollout import MetaEpisode
+from mage.algorithms.loss import PolicyGradient
 from mage.config.recipe import Recipe
-from mage.keys import derive
+from mage.core.keys import derive
+from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example, merge_calls, passes
 from mage.training.learner import Learner
-from mage.training.loss import PolicyGradient
 from mage.training.passes import rescore
 from mage.training.sharding import gathered
 

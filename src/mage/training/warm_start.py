@@ -5,21 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from mage.agent.arena import Arena
 from mage.agent.policy import Kind, Policy, Record, Reply, Request
-from mage.agent.rollout import MetaEpisode
-from mage.agent.schedule import TrainingTasks
-from mage.agent.scripted import Script, demonstrator, random_action
-from mage.errors import InputError
-from mage.keys import derive
-from mage.models.grammar import Choice, End
-from mage.models.local import LocalModel
-from mage.models.quoting import Junction
-from mage.population.mix import resolve_mix
+from mage.algorithms.loss import Imitation
+from mage.core.errors import InputError
+from mage.core.keys import derive
+from mage.models.local.grammar import Choice, End
+from mage.models.local.model import LocalModel
+from mage.models.local.quoting import Junction
+from mage.rollout.mix import resolve_mix
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import TrainingTasks
+from mage.rollout.scripted import Script, demonstrator, random_action
+from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 from mage.training.forecast import forecasts
 from mage.training.learner import Learner
-from mage.training.loss import Imitation
 
 _TOKENIZER_EPISODES = 256
 _WARM_UP_STEPS = 10
@@ -52,32 +52,32 @@ class RandomQuoter:
 
 
 class Demonstrations:
-    def __init__(self, arena: Arena, model: LocalModel | None = None) -> None:
+    def __init__(self, runner: Runner, model: LocalModel | None = None) -> None:
         """Without a `model`, whose tokens measure a quotation, one holds the whole episode."""
-        recipe = arena.recipe
+        recipe = runner.recipe
         # A script stands in for any model among the opponents, so that demonstrations spend no requests.
-        self._arena = arena.with_players(lambda player: Script(player.briefing, random_action))
-        self._tasks = TrainingTasks(arena.environment, recipe)
-        self._mix = resolve_mix(arena.environment, recipe.population)
-        script = demonstrator(arena.environment, arena.briefing, recipe.warm_start.reflect_hook)
+        self._runner = runner.with_players(lambda player: Script(player.prompter, random_action))
+        self._tasks = TrainingTasks(runner.environment, recipe)
+        self._mix = resolve_mix(runner.environment, recipe.population)
+        script = demonstrator(runner.environment, runner.prompter, recipe.warm_start.reflect_hook)
         self._policy: Policy = RandomQuoter(model, script) if model else script
 
     def play(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[MetaEpisode]:
-        key = derive(self._arena.recipe.seed, "demonstration", purpose)
-        played = self._arena.play(self._tasks.groups(key, range(count)[share], 1, self._mix), self._policy)
-        return self._arena.without_failures(played)
+        key = derive(self._runner.recipe.seed, "demonstration", purpose)
+        played = self._runner.play(self._tasks.groups(key, range(count)[share], 1, self._mix), self._policy)
+        return self._runner.without_failures(played)
 
     def texts(self) -> Iterator[str]:
         """A corpus for the starter model's tokenizer."""
-        slow = self._arena.environment.workers
-        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._arena.recipe.episodes))
+        slow = self._runner.environment.workers
+        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._runner.recipe.episodes))
         for call in (call for meta in played for call in meta.calls()):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
 
 
-def warm_start(arena: Arena, model: LocalModel, learner: Learner) -> Iterator[float]:
+def warm_start(runner: Runner, model: LocalModel, learner: Learner) -> Iterator[float]:
     """Take each step, and yield its loss."""
-    settings, cluster, demonstrations = arena.recipe.warm_start, learner.cluster, Demonstrations(arena, model)
+    settings, cluster, demonstrations = runner.recipe.warm_start, learner.cluster, Demonstrations(runner, model)
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
         calls = [call for meta in played for call in meta.calls() if settings.actions or call.kind is not Kind.ACTION]
@@ -94,7 +94,7 @@ def warm_start(arena: Arena, model: LocalModel, learner: Learner) -> Iterator[fl
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
-        examples += forecasts(played, model, arena.recipe.loss.forecast, 1.0)
+        examples += forecasts(played, model, runner.recipe.loss.forecast, 1.0)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

@@ -1,0 +1,83 @@
+"""What all of an agent's conversations share: settings, rules, templates and starting memory."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from mage.agent.memory import BLANK, Memory, Transcript
+from mage.agent.passages import passages
+from mage.agent.playbook import load_library, load_playbook
+from mage.agent.policy import Kind, Prompt
+from mage.agent.retrieval import Embed, nearest, recall
+from mage.agent.template_files import read_templates
+from mage.config.agent import AgentSettings
+from mage.core.errors import InputError
+
+
+class Prompter:
+    def __init__(self, settings: AgentSettings, rules: str, embed: Embed | None = None) -> None:
+        self.settings, self.rules, self._embed = settings, rules, embed
+        self.templates = read_templates(settings)
+        self._jinja = ImmutableSandboxedEnvironment(
+            loader=jinja2.DictLoader(self.templates),
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._variables = {
+            "rules": rules,
+            "brief": bool(settings.prompts.brief),
+            "free": settings.actions.mode == "free",
+            "reflects": settings.memory.reflects,
+        }
+        self._system = self._render("system.j2")
+        source = Path(settings.memory.playbook_from or "").expanduser()
+        self._library = load_library(source) if settings.memory.playbook_from and source.is_dir() else []
+        self.first_memory = load_playbook(source) if settings.memory.playbook_from and not self._library else BLANK
+        self.prompt = lru_cache(maxsize=16384)(self._prompt)
+
+    def _render(self, name: str, **variables: object) -> str:
+        try:
+            return self._jinja.get_template(name).render(**self._variables, **variables).strip()
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"Template {error.name}, line {error.lineno}: {error.message}") from None
+        except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
+            raise InputError(f"Template {name}: {error}") from None
+
+    def _prompt(self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str]) -> Prompt:
+        settings = self.settings
+        window = settings.memory.step_window if kind is Kind.ACTION else None
+        user = self._render(
+            f"{kind}.j2",
+            memory=memory,
+            episode=transcript,
+            hidden_turns=0 if window is None else len(transcript.turns) - window,
+            actions=actions,
+        )
+        cap = {
+            Kind.ACTION: settings.actions.max_tokens,
+            Kind.REFLECTION: settings.memory.reflection_max_len,
+            Kind.MERGE: settings.memory.playbook_max_len,
+        }[kind]
+        choices = tuple(actions) if settings.actions.mode == "choice" else ()
+        quotes = kind is not Kind.ACTION and settings.reflection.form == "quote"
+        quotable = passages(memory, transcript, settings.language) if quotes else ()
+        return Prompt(self._system, user, cap, settings.prompts.thinking_tokens, choices, quotable)
+
+    def recalled(self, memory: Memory, observation: str) -> Memory:
+        """The part of a memory that a prompt shows."""
+        window = self.settings.memory.history_window
+        if not (self.settings.memory.retrieval and window and self._embed):
+            return memory
+        return memory._replace(reflections=recall(memory.reflections, observation, window, self._embed))
+
+    def retrieved_playbook(self, reflection: str) -> str:
+        """From a folder of playbooks, the one most like a reflection."""
+        if not (self._library and self._embed):
+            return ""
+        texts = [" ".join((saved.playbook, *saved.reflections)).strip() for saved in self._library]
+        return texts[nearest(texts, reflection, self._embed)]

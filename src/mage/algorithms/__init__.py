@@ -1,0 +1,1 @@
+"""Credit rules and losses."""

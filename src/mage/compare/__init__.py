@@ -1,0 +1,1 @@
+"""Plan, run and tabulate many runs."""

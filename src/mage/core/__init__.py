@@ -1,0 +1,1 @@
+"""Errors, keyed randomness, and the plumbing that every layer uses."""

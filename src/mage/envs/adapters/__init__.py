@@ -1,0 +1,1 @@
+"""Other libraries' environments, a folder for each library."""

@@ -1,0 +1,1 @@
+"""The shipped environments, a folder each."""

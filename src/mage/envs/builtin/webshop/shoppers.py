@@ -1,0 +1,94 @@
+"""Scripted shoppers: a demonstrator that sees only the pages, and an expert that knows the target."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from random import Random
+
+from mage.envs.builtin.webshop.browser import BACK, BUY, NEXT, PREVIOUS, SUGGESTIONS, Browser, Place, nearest_values
+from mage.envs.builtin.webshop.catalogue import Product
+from mage.envs.builtin.webshop.goals import Goal
+from mage.envs.builtin.webshop.score import option_hits
+
+# The demonstrator sometimes strays, so that a warm-started model still explores.
+_SKIP_RESULT, _READ_FEATURES = 0.15, 0.1
+_VERDICT = re.compile(r"because result (\d{1,2}) (matched|fell short)")
+
+
+def _click(label: str) -> str:
+    return f"click[{label.lower()}]"
+
+
+def _open_result(browser: Browser, place: Place, index: int) -> str:
+    shown = browser.shown_results(place)
+    if index not in shown:
+        return _click(PREVIOUS if index < shown.start else NEXT)
+    return _click(str(index + 1) if browser.compact else place.results[index])
+
+
+def _choose_then_buy(browser: Browser, place: Place, wanted: Mapping[str, str]) -> str:
+    missing = {name: value for name, value in wanted.items() if place.chosen.get(name) != value}
+    for label, target in browser.draw(place).links.items():
+        if isinstance(target, Place) and missing.items() & target.chosen.items():
+            return _click(label)
+    return _click(BUY)
+
+
+def reflect(place: Place, won: bool) -> str:
+    if not (place.bought and place.product):
+        return "I lost because I bought nothing, so I should buy sooner."
+    rank = place.results.index(place.product.asin) + 1
+    if won:
+        return f"I won because result {rank} matched, so I should buy it again."
+    return f"I lost because result {rank} fell short, so I should try another."
+
+
+def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> str:
+    """Search for the goal, and buy the result that won before, or else the best one that has not failed."""
+    verdicts = {int(rank) - 1: word == "matched" for rank, word in _VERDICT.findall(" ".join(reflections))}
+    winners = [index for index, won in verdicts.items() if won and index < len(place.results)]
+    if place.section:
+        return _click(PREVIOUS)
+    if place.product:
+        if not winners and not place.chosen and rng.random() < _READ_FEATURES:
+            return _click("Features")
+        options = place.product.options.items()
+        wanted = {name: nearest_values(browser.goal, name, values)[0] for name, values in options if values}
+        return _choose_then_buy(browser, place, wanted)
+    if not place.results:
+        return _click(SUGGESTIONS[0]) if browser.compact and not place.query else f"search[{browser.request}]"
+    if winners:
+        return _open_result(browser, place, winners[-1])
+    shown = browser.shown_results(place)
+    untried = [index for index in range(shown.start, len(place.results)) if index not in verdicts] or [0]
+    others = [index for index in untried[1:] if index in shown]
+    stray = others and rng.random() < _SKIP_RESULT
+    return _open_result(browser, place, rng.choice(others) if stray else untried[0])
+
+
+def _best_options(browser: Browser, goal: Goal, product: Product) -> dict[str, str]:
+    """The shown values that meet the most of the goal's options."""
+    useful = {}
+    for name in product.options:
+        values = nearest_values(goal.text, name, browser.shown_values(product, name))
+        by_effect = {tuple(option_hits([o], [value]) for o in goal.options): value for value in reversed(values)}
+        if candidates := [value for effect, value in by_effect.items() if any(effect)]:
+            useful[name] = candidates
+    best = max(itertools.product(*useful.values()), key=lambda values: option_hits(goal.options, values))
+    return dict(zip(useful, best, strict=True))
+
+
+def expert(browser: Browser, place: Place, goal: Goal) -> str:
+    target = goal.product
+    if place.section:
+        return _click(PREVIOUS)
+    if place.product is target:
+        return _choose_then_buy(browser, place, _best_options(browser, goal, target))
+    if place.product:
+        return _click(BACK)
+    query = " ".join(target.title.lower().split())
+    if target.asin not in browser.search(query).results[:1]:
+        query = " ".join(target.search_text.split())
+    if place.query != query or target.asin not in place.results:
+        return f"search[{query}]"
+    return _open_result(browser, place, place.results.index(target.asin))

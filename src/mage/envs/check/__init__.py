@@ -1,0 +1,1 @@
+"""Test an environment against the protocol."""

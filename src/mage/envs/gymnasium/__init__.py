@@ -1,5 +1,0 @@
-"""Any Gymnasium or GEM game: gymnasium:FrozenLake-v1, gymnasium:gem:game:GuessTheNumber-v0-easy."""
-
-from mage.envs.gymnasium.env import Gymnasium
-
-ENVIRONMENT = Gymnasium

@@ -1,5 +1,0 @@
-"""Kuhn poker: three cards, one bet, and exact ceilings."""
-
-from mage.envs.kuhn.game import Kuhn as ENVIRONMENT
-
-__all__ = ["ENVIRONMENT"]

@@ -1,5 +1,0 @@
-"""Squad combat in the spirit of StarCraft micro, against a hidden enemy style."""
-
-from mage.envs.micro.environment import Micro
-
-ENVIRONMENT = Micro

@@ -1,5 +1,0 @@
-"""Any two-player turn-based OpenSpiel game, as `openspiel:GAME`."""
-
-from mage.envs.openspiel.game import SpielGame as ENVIRONMENT
-
-__all__ = ["ENVIRONMENT"]

@@ -1,5 +1,0 @@
-"""Push boxes onto goals, in generated rooms or in levels from your XSB/SOK files."""
-
-from mage.envs.sokoban.environment import Sokoban
-
-ENVIRONMENT = Sokoban

@@ -1,5 +1,0 @@
-"""A TextArena game for one or two players: textarena:TicTacToe-v0."""
-
-from mage.envs.textarena.env import TextArena
-
-ENVIRONMENT = TextArena

@@ -1,5 +1,0 @@
-"""Tic-Tac-Toe against search, half-rational patterns and random play."""
-
-from mage.envs.tictactoe.game import TicTacToe as ENVIRONMENT
-
-__all__ = ["ENVIRONMENT"]

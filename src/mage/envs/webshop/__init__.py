@@ -1,5 +1,0 @@
-"""WebShop: search a shop's text pages and buy the product that an instruction asks for."""
-
-from mage.envs.webshop.environment import WebShop
-
-ENVIRONMENT = WebShop

@@ -1,0 +1,127 @@
+"""Between text and tokens: chat templates, and the grammar of each reply."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from mage.agent.parsing import END_THINK, THINK
+from mage.agent.policy import Prompt, Tokens
+from mage.core.errors import InputError
+from mage.models.local.choices import Spelling, action_ids, choice_grammar
+from mage.models.local.grammar import FreeText, State, forced
+from mage.models.local.quoting import Passage, Quoting, fitted
+from mage.models.local.template import ChatTemplate
+
+_AFTER_THINKING = "\n\n"
+_ZERO_WIDTH_SPACE = "\u200b"
+
+
+class Encoded(NamedTuple):
+    ids: Tokens
+    grammar: State
+    longest_reply: int
+    opens_thinking: bool
+    """The template has already written the opening tag."""
+
+
+def _reset_saved_modes(tokenizer: Any) -> None:
+    """A tokenizer is saved with the modes of its last use, which would cut, pad or garble a prompt."""
+    tokenizer.split_special_tokens = False
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        backend.no_truncation()
+        backend.no_padding()
+        backend.encode_special_tokens = False
+        if getattr(backend.model, "dropout", None):
+            backend.model.dropout = None
+
+
+class Chat:
+    def __init__(self, tokenizer: Any, stop_ids: Sequence[int] = ()) -> None:
+        if tokenizer.eos_token_id is None:
+            raise InputError(f"The tokenizer of {tokenizer.name_or_path} has no end-of-sequence token.")
+        _reset_saved_modes(tokenizer)
+        self.tokenizer, self._template = tokenizer, ChatTemplate(tokenizer)
+        added, ending = tokenizer.added_tokens_decoder, self._template.after_reply().lstrip()
+        turn_ends = (id for id in self.tokens(ending)[:1] if id in added)
+        self._turn_end: int = next(turn_ends, tokenizer.eos_token_id)
+        self.stop_ids = frozenset([tokenizer.eos_token_id, self._turn_end, *stop_ids])
+        control = {id: token.content for id, token in added.items() if token.special}
+        control = {id: text for id, text in control.items() if text not in (THINK, END_THINK)}
+        self._silent = self.stop_ids | control.keys()
+        self._control = re.compile("|".join(map(re.escape, control.values())) or "(?!)")
+        self.encode = lru_cache(maxsize=16384)(self._encode)
+        self._grammar = lru_cache(maxsize=4096)(self._build_grammar)
+        self._piece = lru_cache(maxsize=4096)(self.tokens)
+        self._spelling = Spelling(self._piece, self._continuation, self.text, self._turn_end, self.stop_ids)
+        self._parts = lru_cache(maxsize=16384)(self._fitted)
+
+    def tokens(self, text: str) -> Tokens:
+        if backend := getattr(self.tokenizer, "backend_tokenizer", None):  # the wrapper costs more than the work
+            return tuple(backend.encode(text, add_special_tokens=False).ids)
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def text(self, ids: Sequence[int]) -> str:
+        """A reply's text. A character that the cap cut in two is dropped."""
+        decoder = getattr(self.tokenizer, "backend_tokenizer", self.tokenizer)
+        text: str = decoder.decode([id for id in ids if id not in self._silent], skip_special_tokens=False)
+        return text.rstrip("\ufffd")
+
+    def _as_text(self, text: str) -> str:
+        """Text that spells a control token must not become one."""
+        text = text.encode(errors="replace").decode()
+        return self._control.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], text)
+
+    def render(self, prompt: Prompt) -> str:
+        system, user = self._as_text(prompt.system), self._as_text(prompt.user)
+        return self._template.render(prompt._replace(system=system, user=user))
+
+    def _encode(self, prompt: Prompt) -> Encoded:
+        text = self.render(prompt)
+        opened = text.rstrip().endswith(THINK)
+        grammar, longest = self._grammar(prompt._replace(system="", user=""), opened)
+        return Encoded(self.tokens(text), grammar, longest, opened)
+
+    def answer_ids(self, prompt: Prompt, text: str) -> Tokens:
+        """A scripted reply as the model would have to write it, with empty thinking."""
+        text = self._as_text(text)
+        ids = (
+            action_ids(text, prompt.choices, self._spelling)
+            if prompt.choices
+            else self._piece(text)[: prompt.max_tokens]
+        )
+        if opened := self.encode(prompt).opens_thinking or prompt.thinking_tokens:
+            opening = () if opened is True else self._piece(THINK)
+            ids = (*opening, *self._piece(END_THINK), *self._piece(_AFTER_THINKING), *ids)
+        return (*ids, self._turn_end)
+
+    def _closed_by(self, closer: str, budget: int, then: State) -> FreeText:
+        closing = forced(self._piece(closer), then)
+        return FreeText(budget, self.stop_ids, closing, closing, closer, then, self.text)
+
+    def _continuation(self, text: str) -> Tokens:
+        """Without the space that some tokenizers put before a text."""
+        lead, ids = self._piece("\n"), self._piece(f"\n{text}")
+        return ids[len(lead) :] if ids[: len(lead)] == lead else self._piece(text)
+
+    def _fitted(self, passage: str, cap: int) -> tuple[Passage, ...]:
+        return tuple(fitted(passage, cap, lambda text: self.tokens(self._as_text(text))))
+
+    def _answer(self, prompt: Prompt) -> tuple[State, int]:
+        cap = prompt.max_tokens
+        if prompt.passages:
+            parts = [part for passage in prompt.passages for part in self._parts(passage, cap)]
+            quoting = Quoting(parts, cap, search_id=self._piece("\n")[-1], stop_id=self._turn_end)
+            return quoting.after(), quoting.longest_reply
+        if prompt.choices:
+            return choice_grammar([self._as_text(choice) for choice in prompt.choices], cap, self._spelling)
+        return FreeText(cap, self.stop_ids), cap
+
+    def _build_grammar(self, prompt: Prompt, opened: bool) -> tuple[State, int]:
+        (answer, longest), thinking = self._answer(prompt), prompt.thinking_tokens
+        if not (thinking or opened):
+            return answer, longest
+        answer = forced(self._piece(_AFTER_THINKING), answer)
+        thought = self._closed_by(END_THINK, thinking, answer) if thinking else forced(self._piece(END_THINK), answer)
+        tags = sum(len(self._piece(tag)) for tag in (THINK, END_THINK, _AFTER_THINKING))
+        return thought if opened else forced(self._piece(THINK), thought), longest + thinking + tags

@@ -1,0 +1,176 @@
+"""Load or create a local model: device, precision, LoRA, and clear messages when that fails."""
+
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from mage.config.model import ModelSettings
+from mage.core.errors import InputError, RunError
+from mage.core.keys import derive
+from mage.models.local.model import LocalModel
+from mage.models.local.network import Network, is_out_of_memory
+from mage.models.local.starter import starter_config, train_tokenizer
+from mage.models.local.trunk import cache_trunk
+
+log = logging.getLogger(__name__)
+
+
+def choose_device(wanted: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    name = next(name for name in present if present[name]) if wanted == "auto" else wanted
+    if not present[name]:
+        raise InputError(f"model.device is {name}, but torch finds no such device. Try model.device=auto.")
+    return torch.device(name, int(os.environ.get("LOCAL_RANK", 0))) if name == "cuda" else torch.device(name)
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def use_bf16(precision: str, device: torch.device, config: Any) -> bool:
+    if precision == "fp32":
+        return False
+    if not has_fast_bf16(device):
+        obstacle = f"is unsupported or emulated on this {device.type.upper()}, and would be slower"
+    elif device.type == "cpu" and config.get_text_config().hidden_size < 256:
+        obstacle = "would be slower on this CPU for so small a model"
+    else:
+        return True
+    if precision == "bf16":
+        log.warning(f"bf16 {obstacle}, so this run uses fp32.")
+    return False
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turn whatever loading raises into one message."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(f"The model {name} does not fit in memory. {_SMALLER}") from None
+        lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
+        reason = " ".join(lines[:2]) if lines[0].endswith(":") else lines[0]
+        hint = "Check model.name: a causal LM with safetensors weights, on a hub that you can reach or in a folder."
+        raise InputError(f"Cannot load the model {name}: {reason[:300]}\n{hint}") from None
+
+
+_SMALLER = "Use a smaller model, model.finetune=lora, or more ranks with training.sharding=fsdp."
+
+
+def _adapter_base(name: str) -> str | None:
+    file = Path(name) / "adapter_config.json"
+    return str(json.loads(file.read_text())["base_model_name_or_path"]) if file.is_file() else None
+
+
+def load_config(settings: ModelSettings) -> Any:
+    with explained(settings.name):
+        name = _adapter_base(settings.name) or settings.name
+        return AutoConfig.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
+
+
+def skeleton(config: Any, settings: ModelSettings) -> Any:
+    """The model with shapes and no weights."""
+    with explained(settings.name), torch.device("meta"):
+        return AutoModelForCausalLM.from_config(config, trust_remote_code=settings.trust_remote_code)
+
+
+def _check_fit(config: Any, settings: ModelSettings, dtype: torch.dtype) -> None:
+    """The kernel would kill a process that loads more than the machine has, with no message."""
+    needed = skeleton(config, settings).num_parameters() * dtype.itemsize
+    if hasattr(os, "sysconf") and needed > (total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+        raise RunError(
+            f"The model {settings.name} does not fit: its weights take {needed / 1e9:.1f} GB, "
+            f"and this machine has {total / 1e9:.1f} GB. Use a smaller model or a larger machine."
+        )
+
+
+def add_lora(model: Any, settings: ModelSettings) -> Any:
+    from mage.models.local.lora import add_adapter  # peft is slow to import, and the starter model needs none of it
+
+    return add_adapter(model, settings)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive(seed, "weights"))
+        yield
+
+
+def _finish(model: Any, tokenizer: Any, settings: ModelSettings, bf16: bool) -> LocalModel:
+    network = Network(model.to(choose_device(settings.device)), bf16)
+    cache_trunk(network, settings)
+    if settings.activation_checkpointing:
+        network.checkpoint_activations()
+    return LocalModel.of(network, tokenizer, settings)
+
+
+def _from_config(config: Any, tokenizer: Any, settings: ModelSettings, precision: str, seed: int) -> LocalModel:
+    with explained(settings.name), _seeded(seed):
+        model = AutoModelForCausalLM.from_config(config)
+        return _finish(model, tokenizer, settings, use_bf16(precision, choose_device(settings.device), config))
+
+
+def new_starter(texts: Iterable[str], settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:
+    tokenizer = train_tokenizer(texts, settings.starter)
+    return _from_config(starter_config(settings.starter, len(tokenizer)), tokenizer, settings, precision, seed)
+
+
+def blank_starter(folder: Path, settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:
+    """A starter model with a checkpoint's shape and tokenizer, ready for its weights."""
+    with explained(str(folder)):
+        config, tokenizer = AutoConfig.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    return _from_config(config, tokenizer, settings, precision, seed)
+
+
+def _grown_vocabulary(tokenizer: Any, model: Any, base: str, trust: bool) -> int:
+    """The size of an adapter's tokenizer if it has outgrown the model, and otherwise 0."""
+    if len(tokenizer) <= len(model.get_input_embeddings().weight):
+        return 0
+    with suppress(OSError, ValueError):  # the base may come with no tokenizer
+        if len(tokenizer) <= len(AutoTokenizer.from_pretrained(base, trust_remote_code=trust)):
+            return 0  # some models list tokens that they never embed, such as one for images
+    return len(tokenizer)
+
+
+def load_pretrained(
+    settings: ModelSettings, precision: str = "auto", seed: int = 0, trainable: bool = True
+) -> LocalModel:
+    """`settings.name` is a hub name, a model folder, or a folder with a peft adapter."""
+    name, config, trust = settings.name, load_config(settings), settings.trust_remote_code
+    bf16 = use_bf16(precision, choose_device(settings.device), config)
+    # Trained weights stay in fp32, where small updates are not rounded away.
+    dtype = torch.bfloat16 if bf16 and (settings.uses_lora or not trainable) else torch.float32
+    _check_fit(config, settings, dtype)
+    with explained(name), _seeded(seed):
+        base = _adapter_base(name)
+        has_tokenizer = not base or (Path(name) / "tokenizer_config.json").is_file()
+        tokenizer = AutoTokenizer.from_pretrained(name if has_tokenizer else base, trust_remote_code=trust)
+        model, report = AutoModelForCausalLM.from_pretrained(
+            base or name, dtype=dtype, trust_remote_code=trust, use_safetensors=True, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise InputError(f"{name} is not a whole causal LM: it lacks {len(missing)} weights, such as {missing[0]}.")
+        if base:
+            from mage.models.local.lora import load_adapter
+
+            vocabulary = _grown_vocabulary(tokenizer, model, base, trust)
+            model = load_adapter(model, name, settings, trainable, vocabulary)
+        elif trainable and settings.uses_lora:
+            model = add_lora(model, settings)
+        return _finish(model, tokenizer, settings, bf16)

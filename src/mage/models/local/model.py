@@ -1,0 +1,89 @@
+"""A model in this process, as a policy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mage.agent.parsing import THINK
+from mage.agent.policy import Kind, Prompt, Reply, Request
+from mage.config.model import ModelSettings
+from mage.core.errors import InputError
+from mage.models.local.chat import Chat
+from mage.models.local.grammar import End
+from mage.models.local.network import Network
+from mage.models.local.sampler import Branch, Sampler
+
+
+def _check_vocabulary(network: Network, chat: Chat) -> None:
+    rows = len(network.causal_lm.get_input_embeddings().weight)
+    for token in chat.encode(Prompt("Rules.", "Go.", 1)).ids:
+        if token >= rows:
+            raise InputError(
+                f"The chat template of {chat.tokenizer.name_or_path} writes the token {token}, and the model embeds "
+                f"only {rows}. Save the model with its own tokenizer, or after resize_token_embeddings."
+            )
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    network: Network
+    chat: Chat
+    sampler: Sampler
+    context_tokens: int
+    temperature: float = 1.0
+    writer: "LocalModel | None" = None
+    """A frozen model that writes the reflections in this one's place."""
+
+    @classmethod
+    def of(cls, network: Network, tokenizer: Any, settings: ModelSettings) -> "LocalModel":
+        stops = getattr(getattr(network.causal_lm, "generation_config", None), "eos_token_id", None) or []
+        chat = Chat(tokenizer, [stops] if isinstance(stops, int) else stops)
+        _check_vocabulary(network, chat)
+        context = settings.context_limit(network.config)
+        return cls(network, chat, Sampler(network, settings.kv_tokens, settings.pass_tokens), context)
+
+    def at(self, temperature: float) -> "LocalModel":
+        """The same model and cache, at another temperature."""
+        return replace(self, temperature=temperature, writer=self.writer and self.writer.at(temperature))
+
+    def with_frozen_writer(self) -> "LocalModel":
+        """The writer begins as a copy of the present weights."""
+        network = self.network.frozen_copy()
+        sampler = Sampler(network, self.sampler.kv_tokens, self.sampler.pass_tokens)
+        return replace(self, writer=replace(self, network=network, sampler=sampler))
+
+    def fits(self, prompt: Prompt) -> bool:
+        encoded = self.chat.encode(prompt)
+        return len(encoded.ids) + encoded.longest_reply <= self.context_tokens
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        if not self.writer:
+            return self._sample(requests)
+        actions = iter(self._sample([request for request in requests if request.kind is Kind.ACTION]))
+        others = iter(self.writer.answer([request for request in requests if request.kind is not Kind.ACTION]))
+        return [next(actions if request.kind is Kind.ACTION else others) for request in requests]
+
+    def _sample(self, requests: Sequence[Request]) -> list[Reply]:
+        askers: dict[Prompt, list[int]] = {}
+        for index, request in enumerate(requests):
+            askers.setdefault(request.prompt, []).append(index)
+        roots, opened = [], {}
+        for prompt, members in askers.items():
+            if self.fits(prompt):
+                ids, grammar, _, opened[ids] = self.chat.encode(prompt)
+                roots.append(Branch(list(ids), None, ids, grammar, members))
+        keys = np.array([request.key % 2**64 for request in requests], np.uint64)
+        replies = [Reply(overflow=True)] * len(requests)
+        with self.sampler.lock:
+            branches = self.sampler.sample(roots, keys, self.temperature)
+        for branch in branches:
+            record = branch.record(self.temperature)
+            assert isinstance(branch.state, End)
+            if (text := branch.state.text) is None:
+                text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids).removesuffix(branch.state.run_on)
+            reply = Reply(text, branch.cut_off, len(record.prompt_ids), len(record.ids), record)
+            for member in branch.members:
+                replies[member] = reply
+        return replies

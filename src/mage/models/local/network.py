@@ -1,0 +1,171 @@
+"""A `transformers` causal LM seen as two functions: tokens to hidden states, and hidden states to logits."""
+
+import copy
+import logging
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mage.agent.policy import Tokens
+from mage.core.errors import InputError
+from mage.models.local.attention import TREE_ATTENTION, TreePlan
+from mage.models.local.tree import Indices, Tree, pad, plan_blocks
+
+log = logging.getLogger(__name__)
+
+_LOGITS_PER_CHUNK = {"cpu": 1 << 22, "cuda": 1 << 26}
+_RULED_OUT = -1e9  # finite, so that entropy and KL need no special case
+_PROBE = [(1, 2, 3, 4, 5, 6), (1, 2, 7, 8, 9, 3)]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    wording = ("out of memory", "can't allocate memory", "cannot allocate memory")
+    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in wording)
+
+
+def positions_per_chunk(vocabulary: int, device: str) -> int:
+    return max(1, _LOGITS_PER_CHUNK.get(device, _LOGITS_PER_CHUNK["cpu"]) // vocabulary)
+
+
+class Trunk(Protocol):
+    def output(self, sequences: Sequence[Sequence[int]], rows: Indices, positions: Indices) -> Tensor:
+        """What the frozen lower layers make of each (sequence, position)."""
+
+    def forget(self) -> None: ...
+
+
+class Network:
+    def __init__(self, model: Any, bf16: bool = False) -> None:
+        """`model` is a causal LM, or a peft wrapper around one. Dropout is turned off for good."""
+        self.model, self.bf16 = model, bf16
+        self.causal_lm = model.get_base_model() if hasattr(model, "peft_config") else model
+        self.backbone = self.causal_lm.base_model
+        self.head = self.causal_lm.get_output_embeddings()
+        self.config = self.causal_lm.config.get_text_config()
+        self.device: torch.device = self.head.weight.device
+        self.positions_per_chunk = positions_per_chunk(self.head.weight.shape[0], self.device.type)
+        self.tokens_computed = 0
+        self.merges_prefixes = False
+        self.trunk: Trunk | None = None
+        model.eval()
+        if obstacle := self._adopt_tree_attention():
+            log.warning(f"{self.config.model_type} {obstacle}, so it runs on plain sequences, without merging.")
+
+    @torch.no_grad()
+    def reproduces_model(self) -> bool:
+        """Whether a small tree gets the logits that the model's own forward pass gave it at load."""
+        try:
+            hidden, index = self.hidden(_PROBE)
+            error = (self.logits(hidden)[self.tensor(index)] - self._expected).norm() / self._expected.norm()
+        except (TypeError, ValueError, RuntimeError, IndexError) as failure:
+            if is_out_of_memory(failure):
+                raise
+            return False
+        return bool(error < (0.05 if self.bf16 else 1e-3))
+
+    @torch.no_grad()
+    def _adopt_tree_attention(self) -> str | None:
+        """Switch to tree attention if that reproduces the model's own logits; otherwise say why not."""
+        with self.autocast():
+            self._expected = self.causal_lm(input_ids=self.tensor(np.array(_PROBE)), use_cache=False).logits.float()
+        if not self.reproduces_model():
+            raise InputError(f"{self.config.model_type} models have an output layer that MAGE cannot follow.")
+        kinds = set(getattr(self.config, "layer_types", None) or ()) - {"full_attention"}
+        if kinds or getattr(self.causal_lm, "_is_stateful", False):
+            return f"has {' and '.join(sorted(kinds)) or 'recurrent'} layers"
+        if getattr(self.config, "sliding_window", None) and not hasattr(self.config, "layer_types"):
+            return "has a sliding window"
+        if not getattr(self.causal_lm, "_supports_attention_backend", False):
+            return "has its own attention code"
+        original = self.config._attn_implementation
+        self.causal_lm.set_attn_implementation(TREE_ATTENTION)
+        self.merges_prefixes, plan = True, TreePlan()
+        try:
+            self.run(np.array(_PROBE[0]), np.arange(len(_PROBE[0])), plan)
+            self.merges_prefixes = plan.layers_served == self.config.num_hidden_layers and self.reproduces_model()
+        except (TypeError, ValueError, RuntimeError):
+            self.merges_prefixes = False
+        if self.merges_prefixes:
+            return None
+        self.causal_lm.set_attn_implementation(original)
+        return "gives other results on a prefix tree"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)
+
+    def run(self, tokens: Indices, positions: Indices, plan: TreePlan) -> Tensor:
+        """The final hidden state of each node of a tree."""
+        with self.autocast():
+            output = self.backbone(
+                input_ids=self.tensor(tokens)[None],
+                position_ids=self.tensor(positions)[None],
+                use_cache=False,
+                tree_plan=plan,
+            )
+        self.tokens_computed += len(tokens)
+        hidden: Tensor = output.last_hidden_state[0]
+        return hidden
+
+    def hidden(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Indices]:
+        """Hidden states of sorted sequences in one pass, and the row for each (sequence, position)."""
+        if not self.merges_prefixes:
+            tokens = pad(sequences).clip(min=0)  # padding comes last, where a causal model cannot see it
+            self.tokens_computed += tokens.size
+            with self.autocast():
+                output = self.backbone(input_ids=self.tensor(tokens), use_cache=False)
+            return output.last_hidden_state.flatten(0, 1), np.arange(tokens.size).reshape(tokens.shape)
+        tree, plan = Tree.of(sequences), TreePlan()
+        if tree.depth[-1] + 1 < len(tree.depth):
+            blocks = plan_blocks(tree, np.arange(len(tree.depth)))
+            plan = TreePlan.of(blocks, blocks.keys, self.device)
+        if self.trunk:
+            plan.trunk_output = self.trunk.output(sequences, tree.row, tree.depth)
+        return self.run(tree.values, tree.depth, plan), tree.node_at
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        with self.autocast():
+            logits: Tensor = self.head(hidden).float()
+        scale = (getattr(self.config, "logit_scale", 1) or 1) / (getattr(self.config, "logits_scaling", 1) or 1)
+        logits = logits if scale == 1 else logits * scale
+        cap = getattr(self.config, "final_logit_softcapping", None)
+        return torch.tanh(logits / cap) * cap if cap else logits
+
+    def log_probabilities(self, hidden: Tensor, allowed: Sequence[Tokens | None], temperature: float) -> Tensor:
+        """The policy at each position. Sampler and trainer both get it here, so they cannot disagree."""
+        logits = self.logits(hidden)
+        logits = logits if temperature == 1 else logits / temperature
+        if masked := [(row, tokens) for row, tokens in enumerate(allowed) if tokens]:
+            bias = torch.zeros_like(logits)
+            bias[self.tensor(np.array([row for row, _ in masked]))] = _RULED_OUT
+            rows, columns = np.array([(row, token) for row, tokens in masked for token in tokens]).T.copy()
+            bias[self.tensor(rows), self.tensor(columns)] = 0
+            logits = logits + bias
+        return logits.log_softmax(-1)
+
+    def trainable(self) -> dict[str, torch.nn.Parameter]:
+        return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+
+    def frozen_copy(self) -> "Network":
+        """A copy that shares every weight that is not trained. Under LoRA it costs one more adapter."""
+        shared = {id(weight): weight for weight in self.model.parameters() if not weight.requires_grad}
+        twin = copy.deepcopy(self, shared | {id(self.trunk): self.trunk})
+        twin.model.eval().requires_grad_(False)
+        return twin
+
+    def layers(self) -> list[Any]:
+        names = self.causal_lm._no_split_modules or ()
+        return [module for module in self.backbone.modules() if type(module).__name__ in names]
+
+    def checkpoint_activations(self) -> None:
+        model = self.causal_lm  # transformers renamed this method within the supported range
+        enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+        enable({"use_reentrant": False})
+        for layer in self.layers():
+            # A layer recomputes only in training mode. Its children stay out of it, so dropout stays off.
+            layer.training = True

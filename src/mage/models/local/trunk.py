@@ -1,0 +1,83 @@
+"""The trunk: the frozen layers below the first trained one.
+
+Training never changes what they make of a prefix. So it is computed once, and then serves the sampler, the
+trainer and the KL reference, in this update and in later ones.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mage.config.model import ModelSettings
+from mage.models.local.attention import TreePlan
+from mage.models.local.cache import CacheFullError, Context, TreeCache
+from mage.models.local.network import Network
+from mage.models.local.tree import Indices
+
+
+class _TrunkDone(Exception):
+    """Carries the trunk's output out of the model's own forward pass."""
+
+
+def _trunk_layer(compute: Callable[..., Any], is_last: bool, *inputs: Any, **named: Any) -> Any:
+    plan = named.get("tree_plan")
+    if plan and plan.trunk_output is not None:
+        return plan.trunk_output
+    output = compute(*inputs, **named)
+    if plan and plan.stops_at_trunk and is_last:
+        raise _TrunkDone(output)
+    return output
+
+
+class _TrunkCache(TreeCache):
+    def _run(self, tokens: Indices, positions: Indices, plan: TreePlan, *_: object) -> Tensor:
+        plan.stops_at_trunk = True
+        try:
+            self.network.run(tokens, positions, plan)
+        except _TrunkDone as done:
+            output: Tensor = done.args[0][0]
+            return output
+        raise RuntimeError("The trunk's layers were not run.")
+
+
+class CachedTrunk:
+    def __init__(self, network: Network, settings: ModelSettings) -> None:
+        capacity = max(settings.kv_tokens, settings.pass_tokens)
+        self._new_cache = partial(_TrunkCache, network, capacity, settings.pass_tokens)
+        self.forget()
+
+    def forget(self) -> None:
+        self._cache = self._new_cache()
+
+    @torch.no_grad()
+    def output(self, sequences: Sequence[Sequence[int]], rows: Indices, positions: Indices) -> Tensor:
+        began_empty = not len(self._cache)
+        contexts = [Context(list(sequence)) for sequence in sequences]
+        try:
+            self._cache.compute(contexts)
+        except BaseException as error:
+            self.forget()  # it may hold nodes that were never computed
+            if began_empty or not isinstance(error, CacheFullError):
+                raise
+            return self.output(sequences, rows, positions)
+        slots = [contexts[row].bookmark[position] for row, position in zip(rows, positions, strict=True)]
+        return self._cache.hidden(np.array(slots))[None]
+
+
+def cache_trunk(network: Network, settings: ModelSettings) -> None:
+    """Give the network a cached trunk, if it has frozen lower layers and that changes none of its results."""
+    layers, trained = network.layers(), {id(weight) for weight in network.trainable().values()}
+    frozen = list(takewhile(lambda layer: trained.isdisjoint(map(id, layer.parameters())), layers))
+    in_layers = {id(weight) for layer in layers for weight in layer.parameters()}
+    if not (network.merges_prefixes and frozen and trained and trained <= in_layers):
+        return
+    for layer in frozen:
+        layer.forward = partial(_trunk_layer, layer.forward, layer is frozen[-1])
+    network.trunk = CachedTrunk(network, settings)
+    if not network.reproduces_model():
+        network.trunk = None

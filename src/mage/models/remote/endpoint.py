@@ -1,0 +1,213 @@
+"""An OpenAI-compatible server: bounded concurrency, retries, and errors that never hold the key.
+
+The client's own retries are off. They cannot tell a dead server from a busy one, nor be cancelled.
+"""
+
+import os
+import random
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from mage.config.model import ServingSettings
+from mage.core.errors import InputError, RunError, missing_extra
+
+try:
+    import openai
+    import urllib3
+except ImportError:
+    raise missing_extra("served", "A served model") from None
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONNECT_SECONDS = 5.0
+_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_RETRY_AFTER = 0.25, 8.0, 300.0
+_RETRIES_BEFORE_CONTACT = _RETRIES_BEFORE_OVERFLOW = 2
+_MAX_FAILURES_IN_A_ROW = 16
+_SHORTEST_SECRET = 8  # a placeholder such as "EMPTY" may well be a word of a reply
+_MESSAGE_CHARS = 400
+_TRANSIENT = (408, 409, 425, 429)
+_OVERFLOW = re.compile(
+    r"context[ _](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.IGNORECASE
+)
+_BLAMES_THE_PROMPT = re.compile(r"(prompt|input|request)\b.{0,60}(too long|exceeds)|maximum context", re.IGNORECASE)
+_UNKNOWN_MODEL = re.compile(
+    r"model_not_found|(unknown|invalid) model|model\b.{0,200}(not found|does not exist)|server is pinned",
+    re.IGNORECASE,
+)
+
+_worker = threading.local()
+
+
+class RequestError(Exception):
+    """One request failed for good. Others may still succeed."""
+
+
+class PromptTooLongError(RequestError):
+    pass
+
+
+class _TransientError(Exception):
+    def __init__(self, reason: str, retry_after: float | None = None) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class _LateError(_TransientError):
+    pass
+
+
+class _UnreachableError(_TransientError):
+    pass
+
+
+class _PerhapsTooLongError(_TransientError):
+    """A server's own failure that blames the prompt. It is believed only if it repeats."""
+
+
+def retry_after(header: str | None) -> float | None:
+    """The wait that a Retry-After header asks for, in seconds or as a date."""
+    try:
+        return min(urllib3.Retry().parse_retry_after(header or ""), _LONGEST_RETRY_AFTER)
+    except (urllib3.exceptions.InvalidHeader, ValueError):
+        return None
+
+
+def _pause(seconds: float) -> bool:
+    """Wait, and say whether this thread's batch was given up meanwhile."""
+    return getattr(_worker, "cancelled", threading.Event()).wait(seconds)
+
+
+class Endpoint:
+    def __init__(self, url: str, serving: ServingSettings, hint: str) -> None:
+        """`hint` is the likely fix when the server knows no such route or model."""
+        self.url, self._serving, self._hint = url, serving, hint
+        self._key = os.environ.get(serving.api_key_env, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError(f"The variable {serving.api_key_env} holds characters that no key has.")
+        self._client = openai.OpenAI(
+            base_url=url,
+            api_key=self._key or "none",
+            timeout=openai.Timeout(serving.timeout, connect=min(serving.timeout, _CONNECT_SECONDS)),
+            max_retries=0,
+        )
+        self._in_flight = threading.BoundedSemaphore(serving.concurrency)
+        self._has_answered = False
+        self._failures_in_a_row = 0
+
+    def close(self) -> None:
+        self._client.close()
+
+    def without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
+
+    def _quote(self, said: object) -> str:
+        text = str(said).replace(self._key, "[key]") if self._key else str(said)
+        return " ".join(text.split())[:_MESSAGE_CHARS]
+
+    def _refusal(self, error: Any) -> Exception:
+        status, body = error.status_code, str(error.body)
+        said = f"status {status}, {self._quote(body)}"
+        if status in (401, 403):  # unquoted, since servers echo parts of the key
+            name = self._serving.api_key_env
+            problem = f"refused the key in {name}" if self._key else f"needs a key, and {name} is not set"
+            return RunError(f"{self.url} {problem} (status {status}). See serving.api_key_env.")
+        if status == 402 or "insufficient_quota" in body:
+            return RunError(f"{self.url} says that the account has no credit left: {said}")
+        if status in _TRANSIENT or status >= 500:  # also "context size exceeded", of a cache that others have filled
+            too_long = status >= 500 and _OVERFLOW.search(body) and _BLAMES_THE_PROMPT.search(body)
+            wait = retry_after(error.response.headers.get("retry-after"))
+            return (_PerhapsTooLongError if too_long else _TransientError)(said, wait)
+        if status == 413 or _OVERFLOW.search(body):
+            return PromptTooLongError(said)
+        if status in (404, 405) or _UNKNOWN_MODEL.search(body):
+            return RunError(f"{self.url} knows no such model or route: {said}\n{self._hint}")
+        return RequestError(f"{self.url} refused a request: {said}")
+
+    def _try(self, route: str, body: Mapping[str, Any] | None, read: Callable[[str], T]) -> T:
+        try:
+            with self._in_flight:
+                if body is None:
+                    text = self._client.get(route, cast_to=str)
+                else:
+                    text = self._client.post(route, cast_to=str, body=body)
+            self._has_answered = True
+            return read(text)
+        except openai.APIStatusError as error:
+            self._has_answered = True
+            raise self._refusal(error) from None
+        except openai.APIConnectionError as error:
+            cause = error.__cause__ or error
+            if type(cause).__name__.startswith("Connect"):  # the HTTP library differs between releases
+                raise _UnreachableError(f"cannot connect ({self._quote(cause)})") from None
+            if isinstance(error, openai.APITimeoutError):
+                raise _LateError(f"no reply within serving.timeout, {self._serving.timeout:g} s") from None
+            raise _TransientError(f"the connection broke ({self._quote(cause)})") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "its body"
+            raise _TransientError(f"a reply of the wrong form ({place}: {first['msg']})") from None
+
+    def call(self, route: str, body: Mapping[str, Any] | None, read: Callable[[str], T], retry: bool = True) -> T:
+        """POST `body`, or GET if there is none. Raises `RunError` when no request can succeed."""
+        retries, tries = self._serving.retries * retry, 0
+        while True:
+            try:
+                result = self._try(route, body, read)
+            except _TransientError as error:
+                if isinstance(error, _PerhapsTooLongError) and tries >= min(retries, _RETRIES_BEFORE_OVERFLOW):
+                    raise PromptTooLongError(str(error)) from None
+                silent = isinstance(error, _LateError | _UnreachableError) and not self._has_answered
+                # The jitter spreads out the retries of a batch, and changes no result.
+                backoff = min(_FIRST_WAIT * 2 ** min(tries, 16), _LONGEST_WAIT) * random.uniform(0.75, 1)
+                spent = tries >= (min(retries, _RETRIES_BEFORE_CONTACT) if silent else retries)
+                if spent or _pause(backoff if error.retry_after is None else error.retry_after):
+                    raise self._given_up(error, dead=silent or isinstance(error, _UnreachableError)) from None
+                tries += 1
+            else:
+                self._failures_in_a_row = 0
+                return result
+
+    def _given_up(self, error: _TransientError, dead: bool) -> Exception:
+        self._failures_in_a_row += 1
+        if dead or self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
+            return RunError(f"The server at {self.url} does not answer: {error}. Check it, and the URL.")
+        return RequestError(f"{self.url} failed on every try: {error}")
+
+    def each(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Map side by side. The first exception, or Ctrl-C, cancels all that has not been sent."""
+        waiting, cancelled = deque(enumerate(items)), threading.Event()
+        results: dict[int, R] = {}
+        errors: list[Exception] = []
+
+        def work() -> None:
+            _worker.cancelled = cancelled
+            while not cancelled.is_set():
+                try:
+                    index, item = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    results[index] = function(item)
+                except Exception as error:
+                    errors.append(error)
+                    cancelled.set()
+
+        # Daemon threads, unlike a pool's, do not hold up the exit while a server is slow.
+        width = min(self._serving.concurrency, len(items))
+        threads = [threading.Thread(target=work, daemon=True) for _ in range(width)]
+        try:
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
+        finally:
+            cancelled.set()
+        if errors:
+            raise errors[0]
+        return [results[index] for index in range(len(items))]

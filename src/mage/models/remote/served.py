@@ -1,0 +1,206 @@
+"""A model behind an OpenAI-compatible chat endpoint, as a policy. It plays, and is never trained."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, Field, NonNegativeInt
+
+from mage.agent.parsing import END_THINK, THINK, final_text, tag_action, tagged_action
+from mage.agent.policy import Prompt, Reply, Request
+from mage.config.model import ServingSettings
+from mage.envs.slots import fixed_parts
+from mage.models.remote.budget import Budget
+from mage.models.remote.endpoint import Endpoint, PromptTooLongError, RequestError
+from mage.models.remote.prose import named_choice
+
+log = logging.getLogger(__name__)
+
+_SEEDS = 2**31  # some servers take no more
+_REMEMBERED_REPLIES = 65_536
+_RETRIES_WHEN_EMPTY = 4
+_BYTES_PER_TOKEN = 4
+_DISPENSABLE = {
+    "chat_template_kwargs": None,
+    "seed": None,
+    "temperature": None,
+    "max_tokens": "max_completion_tokens",
+}
+"""Fields that some servers refuse, and what to send in their place."""
+_UNSUPPORTED = re.compile(r"un(supported|recogni[sz]ed|known|expected)|not (support|permitted)|deprecated", re.I)
+_THINKING_TAGS = {
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
+"""How other families of models open and close their thinking."""
+
+
+class _Part(BaseModel):
+    type: str = "text"
+    text: str = ""
+
+
+class _Message(BaseModel):
+    content: str | list[_Part] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+
+    @property
+    def text(self) -> str:
+        content, thought = self.content or "", self.reasoning_content or self.reasoning
+        if not isinstance(content, str):
+            content = "".join(part.text for part in content if part.type not in ("thinking", "reasoning"))
+        for opening, closing in _THINKING_TAGS.items():
+            if content.lstrip().startswith(opening):
+                content = content.replace(opening, THINK, 1).replace(closing, END_THINK, 1)
+        return f"{THINK}{thought}{END_THINK}{content}" if thought else content
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: NonNegativeInt | None = None
+    completion_tokens: NonNegativeInt | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+def _estimate_tokens(text: str) -> int:
+    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+
+
+def _answer_cap(prompt: Prompt) -> int:
+    """Room for the longest choice. No token is shorter than a byte."""
+    parts = map(fixed_parts, prompt.choices)
+    needs = [len("".join(fixed).encode(errors="replace")) + prompt.max_tokens * (len(fixed) - 1) for fixed in parts]
+    return max([prompt.max_tokens, *needs])
+
+
+def _messages(prompt: Prompt) -> list[dict[str, str]]:
+    """Decoding cannot be masked, so a choice is asked for in words."""
+    user = prompt.user
+    if prompt.choices:
+        listed = ", ".join(prompt.choices)
+        user += "" if listed in user else f"\nChoose one: {listed}"
+        user += "\nReply with that action alone."
+    return [
+        message | {"content": message["content"].encode(errors="replace").decode()}
+        for message in prompt._replace(user=user).messages
+    ]
+
+
+class ServedModel:
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        serving: ServingSettings,
+        temperature: float,
+        budget: Budget | None = None,
+    ) -> None:
+        self._name, self._temperature, self._budget = name, temperature, budget or Budget()
+        hint = f"Check that it serves {name!r}, and that the URL ends as its routes begin, often in /v1."
+        self._endpoint = Endpoint(base_url, serving, hint)
+        self._retries_when_empty = min(serving.retries, _RETRIES_WHEN_EMPTY)
+        self._refused_fields: set[str] = set()
+        self._greedy_replies: dict[Prompt, Reply] = {}
+        self._always_thinks = False
+
+    @property
+    def _is_greedy(self) -> bool:
+        return not self._temperature and "temperature" not in self._refused_fields
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        if not self._is_greedy:
+            return self._endpoint.each(self._reply, requests)
+        if len(self._greedy_replies) > _REMEMBERED_REPLIES:
+            self._greedy_replies = {}
+        known = self._greedy_replies
+        askers = {request.prompt: index for index, request in enumerate(requests) if request.prompt not in known}
+        replies = self._replies(requests, list(askers.values()))
+        if not self._is_greedy:  # the server has only now refused the temperature, so each reply is one draw
+            replies |= self._replies(requests, [index for index in range(len(requests)) if index not in replies])
+            return [replies[index] for index in range(len(requests))]
+        new = {prompt: replies[index] for prompt, index in askers.items()}
+        known.update({prompt: reply for prompt, reply in new.items() if not reply.error})
+        return [new.get(request.prompt) or known[request.prompt] for request in requests]
+
+    def _replies(self, requests: Sequence[Request], indices: Sequence[int]) -> dict[int, Reply]:
+        replies = self._endpoint.each(self._reply, [requests[index] for index in indices])
+        return dict(zip(indices, replies, strict=True))
+
+    def _reply(self, request: Request) -> Reply:
+        try:
+            # An empty reply may be the server's fault. If it stays empty, it is the model's answer.
+            for _ in range(1 + self._retries_when_empty):
+                reply = self._ask(request)
+                if reply.text.strip() or reply.cut_off:
+                    break
+        except PromptTooLongError:
+            return Reply(overflow=True)
+        except RequestError as error:
+            return Reply(error=str(error))
+        choices, said = request.prompt.choices, final_text(reply.text)
+        choice = named_choice(said, choices) if choices and not tagged_action(said) else None
+        return replace(reply, text=f"{reply.text}\n{tag_action(choice)}") if choice and choice != said else reply
+
+    def _ask(self, request: Request) -> Reply:
+        prompt = request.prompt
+        self._budget.admit()
+        completion = self._complete(
+            {
+                "model": self._name,
+                "messages": _messages(prompt),
+                "max_tokens": _answer_cap(prompt) + prompt.thinking_tokens,
+                "temperature": self._temperature,
+                "seed": request.key % _SEEDS,
+                "chat_template_kwargs": {"enable_thinking": prompt.thinking_tokens > 0},
+            }
+        )
+        choice, usage = completion.choices[0], completion.usage or _Usage()
+        text = self._endpoint.without_key(choice.message.text)
+        prompt_tokens = usage.prompt_tokens or _estimate_tokens(prompt.system + prompt.user)
+        reply_tokens = usage.completion_tokens or _estimate_tokens(text)
+        self._budget.spend(prompt_tokens + reply_tokens)
+        if choice.finish_reason in ("content_filter", "error", "abort"):
+            raise RequestError(f"{self._endpoint.url} ended a reply early: {choice.finish_reason}")
+        cut_off = choice.finish_reason == "length"
+        return Reply(self._with_open_thinking(text, prompt, cut_off), cut_off, prompt_tokens, reply_tokens)
+
+    def _with_open_thinking(self, text: str, prompt: Prompt, cut_off: bool) -> str:
+        """A template may write the opening tag itself. Thinking that is then cut off comes with no tag at all."""
+        if THINK in text:
+            return text
+        if END_THINK in text:
+            self._always_thinks |= not prompt.thinking_tokens
+            return text
+        return THINK + text if cut_off and (prompt.thinking_tokens or self._always_thinks) else text
+
+    def _complete(self, fields: dict[str, Any]) -> _Completion:
+        """Ask, doing without any dispensable field that the server turns down."""
+        while True:
+            refused = set(self._refused_fields)
+            names = {field: _DISPENSABLE[field] if field in refused else field for field in fields}
+            body = {name: fields[field] for field, name in names.items() if name}
+            try:
+                return self._endpoint.call("chat/completions", body, _Completion.model_validate_json)
+            except PromptTooLongError:
+                raise
+            except RequestError as error:
+                field = next((f for f in _DISPENSABLE if f not in refused and f in str(error)), None)
+                if not (field and _UNSUPPORTED.search(str(error))):
+                    raise
+                if field in ("seed", "temperature") and field not in self._refused_fields:
+                    log.warning(f"{self._endpoint.url} takes no {field}, so its replies may not repeat.")
+                self._refused_fields.add(field)

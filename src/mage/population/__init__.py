@@ -1,1 +1,0 @@
-"""The opponent pool: sampling and evolution."""

@@ -1,0 +1,1 @@
+"""Drive many conversations against environments, and keep the opponent pool."""

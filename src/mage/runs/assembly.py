@@ -1,0 +1,54 @@
+"""Build the runner of a recipe: its environment, the agent's prompter, and the opponents that are players."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+from mage.config.loading import amend
+from mage.config.model import ModelSettings
+from mage.config.recipe import OpponentSettings, Recipe
+from mage.core.errors import InputError
+from mage.envs.protocol import Environment
+from mage.envs.registry import import_class, load, make_environment
+from mage.envs.supervised import supervise
+from mage.envs.supervisor import Supervisor
+from mage.models.remote.budget import Budget
+from mage.rollout.mix import roster
+from mage.rollout.runner import Player, Runner
+from mage.rollout.scripted import class_player
+from mage.runs.policies import make_policy, make_prompter, stored_agent
+
+
+def _class_instance(name: str, defined: OpponentSettings, supervisor: Supervisor) -> object:
+    """An instance whose `act` is supervised as the environment is."""
+    kind, params = import_class(str(defined.player), supervisor.timeout), defined.model_extra or {}
+    instance = load(f"population.opponents.{name}", "the constructor", supervisor.timeout, lambda: kind(**params))
+    if not callable(getattr(instance, "act", None)):
+        raise InputError(f"{defined.player} needs a method act(observation, actions, rng).")
+    return SimpleNamespace(act=lambda *view: supervisor.call(f"act() of the opponent {name}", instance.act, view))
+
+
+def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget) -> Player:
+    defined, rules = recipe.population.opponents[name], environment.opponent_rules or environment.rules
+    temperature = recipe.sampling.temperature
+    if defined.checkpoint:
+        stored = stored_agent(defined.checkpoint)
+        return Player(stored.load().at(temperature), make_prompter(stored.settings, rules))
+    plain = {"memory.playbook": False, "memory.playbook_from": None, "memory.retrieval": False}
+    if defined.player:
+        prompter = make_prompter(amend(recipe, plain | {"memory.mode": "none"}).agent, rules)
+        supervisor = supervise(environment, recipe.env.name, recipe.env.timeout).supervisor
+        return Player(class_player(_class_instance(name, defined, supervisor), prompter), prompter)
+    settings = amend(recipe, plain | {"memory.mode": "history", "prompts.brief": False, "prompts.folder": None}).agent
+    model = ModelSettings(name=str(defined.model), base_url=defined.base_url, device=recipe.model.device)
+    policy = make_policy(model, recipe.serving, temperature, budget=budget)
+    return Player(policy, make_prompter(settings, f"{rules}\n{defined.persona}".strip()))
+
+
+@contextmanager
+def open_runner(recipe: Recipe, budget: Budget | None = None, with_players: bool = True) -> Iterator[Runner]:
+    budget = budget or Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
+    with closing(make_environment(recipe.env, recipe.language)) as environment:
+        names = [opponent.name for opponent in roster(environment, recipe.population) if not opponent.scripted]
+        players = {name: _player(name, recipe, environment, budget) for name in names if with_players}
+        yield Runner(environment, make_prompter(recipe.agent, environment.rules), recipe, players)

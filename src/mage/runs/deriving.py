@@ -1,0 +1,45 @@
+"""Fill in the settings that a recipe leaves to the environment and the model."""
+
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from mage.config.base import Settings, dotted_keys, given
+from mage.config.model import STARTER, ModelSettings
+from mage.config.recipe import Recipe
+from mage.rollout.runner import Runner
+from mage.runs.folder import find_checkpoint, read_config
+from mage.runs.policies import make_prompter
+from mage.training.defaults import Pretrained, derived
+from mage.training.survey import survey
+
+
+def _pretrained(settings: ModelSettings, config: Any) -> Pretrained | None:
+    if settings.name == STARTER:
+        return None
+    from mage.models.local.loading import choose_device, load_config
+
+    config = (config or load_config(settings)).get_text_config()
+    on_cpu = settings.device != "cuda" and choose_device(settings.device).type == "cpu"
+    return Pretrained(config.num_hidden_layers, config.hidden_size, on_cpu)
+
+
+def derived_recipe(runner: Runner, recipe: Recipe, model_config: Any = None) -> Recipe:
+    if not recipe.derive or not (recipe.training.updates or recipe.warm_start.steps):
+        return recipe
+    source = read_config(find_checkpoint(recipe.training.start_from).path)[0] if recipe.training.start_from else None
+    return derived(recipe, survey(runner), _pretrained(recipe.model, model_config), source)
+
+
+def under_recipe(runner: Runner, recipe: Recipe) -> Runner:
+    if recipe == runner.recipe:
+        return runner
+    return replace(runner, recipe=recipe, prompter=make_prompter(recipe.agent, runner.environment.rules))
+
+
+def derived_values(asked: Recipe, recipe: Recipe) -> dict[str, Any]:
+    """By dotted key, what `derived_recipe` added."""
+    values = {
+        key: attrgetter(key)(recipe) for key in dotted_keys(Recipe) if given(recipe, key) and not given(asked, key)
+    }
+    return {key: value for key, value in values.items() if not isinstance(value, Settings)}

@@ -1,0 +1,149 @@
+"""`mage train --dry-run`: check a recipe as a run would, and say what each device would do and hold."""
+
+import json
+import logging
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoTokenizer
+
+from mage.api.train import check_trainable
+from mage.config.loading import amend
+from mage.config.model import STARTER, ModelSettings
+from mage.config.recipe import Recipe
+from mage.core.errors import InputError
+from mage.envs.registry import import_class
+from mage.models.local.chat import Chat
+from mage.models.local.loading import add_lora, explained, load_config, skeleton, use_bf16
+from mage.models.local.starter import starter_config, train_tokenizer
+from mage.rollout.runner import Player, Runner
+from mage.rollout.scripted import Script, random_action
+from mage.runs.assembly import open_runner
+from mage.runs.compatibility import pin_latest, starting_point
+from mage.runs.deriving import derived_recipe, derived_values, under_recipe
+from mage.runs.policies import stored_agent
+from mage.runs.run import check_context
+from mage.training.cluster import Cluster, warn_of_idle_ranks, world_size
+from mage.training.footprint import Footprint, estimate
+from mage.training.warm_start import Demonstrations
+
+log = logging.getLogger(__name__)
+
+# Shipped recipes are often planned on a login node that cannot reach the hub.
+_PUBLISHED_SHAPES: dict[str, dict[str, Any]] = {
+    "Qwen/Qwen3-4B": {
+        "model_type": "qwen3",
+        "vocab_size": 151936,
+        "hidden_size": 2560,
+        "intermediate_size": 9728,
+        "num_hidden_layers": 36,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "max_position_embeddings": 40960,
+        "tie_word_embeddings": True,
+    }
+}
+_HEADINGS = ["Ranks", "Groups", "Meta-episodes", "Weights and Adam", "Loading", "Playing", "Learning", "Peak"]
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"
+
+
+def _with_stand_ins(runner: Runner) -> Runner:
+    """Check that the opponents can be found, and let scripts play in place of models."""
+    opponents = runner.recipe.population.opponents
+    for defined in opponents.values():
+        if defined.checkpoint:
+            stored_agent(defined.checkpoint)
+        if defined.player:
+            import_class(defined.player, runner.recipe.env.timeout)
+    stand_in = Player(Script(runner.prompter, random_action), runner.prompter)
+    return replace(runner, players={name: stand_in for name, defined in opponents.items() if not defined.scripted})
+
+
+def _pretrained(settings: ModelSettings) -> tuple[Any, Any]:
+    """The model's configuration and tokenizer, each None if it cannot be had."""
+    name, config = settings.name, None
+    try:
+        config = load_config(settings)
+        with explained(name):
+            return config, AutoTokenizer.from_pretrained(name, trust_remote_code=settings.trust_remote_code)
+    except InputError as error:
+        if not config and (name.startswith((".", "/", "~")) or Path(name).exists()):
+            raise
+        if not config and name in _PUBLISHED_SHAPES:
+            log.warning(f"Cannot fetch {name}, so its published shape is used, and prompt lengths are unchecked.")
+            return AutoConfig.for_model(**_PUBLISHED_SHAPES[name]), None
+        unknown = "Prompt lengths are unchecked" if config else "Its memory cannot be estimated"
+        log.warning(f"{str(error).splitlines()[0]}\n{unknown}, and a real run needs the model.")
+        return config, None
+
+
+def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
+    """Make the checks of a real run. Returns its settings, and the model's configuration if it can be had."""
+    # Retrieval, and choosing from a folder of playbooks, would load an encoder.
+    chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
+    plain = {"memory.retrieval": False} | ({"memory.playbook_from": None} if chooses else {})
+    with open_runner(amend(recipe, plain), with_players=False) as runner:
+        check_trainable(runner := _with_stand_ins(runner))
+        is_starter = recipe.model.name == STARTER
+        config, tokenizer = (None, None) if is_starter else _pretrained(recipe.model)
+        if is_starter or config:
+            recipe = derived_recipe(runner, recipe, config)
+            runner = under_recipe(runner, amend(recipe, plain))
+        settings, source = recipe.model, starting_point(recipe)
+        if is_starter and source:
+            config, tokenizer = _pretrained(settings.model_copy(update={"name": str(source.path)}))
+        elif is_starter:
+            tokenizer = train_tokenizer(Demonstrations(runner).texts(), settings.starter)
+            config = starter_config(settings.starter, len(tokenizer))
+        if config and tokenizer:
+            check_context(runner, Chat(tokenizer), settings.context_limit(config.get_text_config()))
+    return recipe, config
+
+
+def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[str]]:
+    """A row for each run of ranks with equal work."""
+    sizes = ["-"] * 5
+    if footprint:
+        stages = (footprint.resident, footprint.loading, footprint.playing, footprint.learning, footprint.peak)
+        sizes = list(map(_gigabytes, stages))
+    rows = []
+    for groups, alike in groupby(range(ranks), lambda rank: Cluster(rank, ranks).portion(recipe.training.groups)):
+        first, *others = alike
+        label = f"{first}-{others[-1]}" if others else str(first)
+        rows.append([label, str(groups or "idle"), str(groups * recipe.training.batch_size), *sizes])
+    return rows
+
+
+def plan(recipe: Recipe) -> dict[str, Any]:
+    """Lines of text and a table. It loads no weights and writes nothing."""
+    asked = pin_latest(recipe)
+    (recipe, config), footprint = _checked(asked), None
+    settings, training, gpus = recipe.model, recipe.training, torch.cuda.device_count()
+    on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
+    ranks = world_size() or training.ranks or (on_gpu and gpus) or 1
+    warn_of_idle_ranks(ranks, training.groups)
+    layout = "" if ranks == 1 else "s, sharded" if training.sharding == "fsdp" else "s, replicated"
+    lines = [
+        f"The recipe is valid: {training.updates} updates on {recipe.env.name}, each of {training.groups} groups of "
+        f"{training.batch_size} meta-episodes, on {ranks} {'GPU' if on_gpu else 'CPU'} rank{layout}."
+    ]
+    if found := [f"{key}={json.dumps(value)}" for key, value in derived_values(asked, recipe).items()]:
+        lines.append(f"Derived from the environment and the model: {' '.join(found)}")
+    if config:
+        precision = training.mixed_precision
+        bf16 = precision != "fp32" if on_gpu else use_bf16(precision, torch.device("cpu"), config)
+        model = skeleton(config, settings)
+        footprint = estimate(add_lora(model, settings) if settings.uses_lora else model, recipe, ranks, on_gpu, bf16)
+        lines += [
+            f"{settings.name} has {footprint.parameters:,} parameters, of which {footprint.trained:,} are trained, "
+            f"in {'bf16' if bf16 else 'fp32'}. A checkpoint takes {_gigabytes(footprint.checkpoint)}.",
+            "Work and estimated memory for each rank, with a full KV cache and full passes:",
+        ]
+    return {"lines": lines, "headings": _HEADINGS, "rows": _rows(recipe, ranks, footprint)}

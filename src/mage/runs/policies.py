@@ -1,0 +1,156 @@
+"""From settings or a stored agent to a policy. Torch is imported only when a local model is needed."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mage.agent.memory import BLANK
+from mage.agent.playbook import library_files, save_playbook
+from mage.agent.policy import Policy
+from mage.agent.prompter import Prompter
+from mage.config.agent import AgentSettings
+from mage.config.base import Settings, validate
+from mage.config.layers import merge
+from mage.config.loading import amend
+from mage.config.model import STARTER, ModelSettings, ServingSettings
+from mage.config.paths import paths_from, relocated
+from mage.config.stored import implied_settings, stored_paths
+from mage.core.atomic import encode, to_json
+from mage.core.errors import InputError
+from mage.models.remote.budget import Budget
+from mage.runs.checkpoint import AGENT_FILE, MANIFEST, WEIGHTS, WRITER
+from mage.runs.folder import find_checkpoint
+from mage.runs.versions import read_json, stamped
+
+if TYPE_CHECKING:
+    from mage.models.local.model import LocalModel
+
+PROMPTS = "prompts"
+PLAYBOOK, PLAYBOOKS = "playbook.md", "playbooks"
+
+A = TypeVar("A", bound=AgentSettings)
+
+
+def make_prompter(settings: AgentSettings, rules: str) -> Prompter:
+    memory = settings.memory
+    if not (memory.retrieval or (memory.playbook_from and Path(memory.playbook_from).expanduser().is_dir())):
+        return Prompter(settings, rules)
+    from mage.models.local.embedding import Embedder
+
+    return Prompter(settings, rules, Embedder(memory.embedding_model))
+
+
+def make_policy(
+    model: ModelSettings,
+    serving: ServingSettings,
+    temperature: float,
+    precision: str = "auto",
+    budget: Budget | None = None,
+) -> Policy:
+    """A model as it is, with no training."""
+    if model.name == STARTER:
+        raise InputError("Say who plays: --checkpoint DIR or latest, --model NAME, or --agent random.")
+    if model.base_url:
+        from mage.models.remote.served import ServedModel
+
+        return ServedModel(model.name, model.base_url, serving, temperature, budget)
+    from mage.models.local.loading import load_pretrained
+
+    return load_pretrained(model, precision, trainable=False).at(temperature)
+
+
+def write_agent(folder: Path, prompter: Prompter, model: ModelSettings) -> None:
+    """All that playing needs besides weights, so that a stored agent does without its environment and your files."""
+    settings = prompter.settings.model_dump(mode="json")
+    settings["prompts"]["folder"] = None
+    (folder / PROMPTS).mkdir()
+    for name, text in prompter.templates.items():
+        (folder / PROMPTS / name).write_bytes(encode(text))
+    if prompter.settings.memory.playbook_from:
+        settings["memory"]["playbook_from"] = _write_playbooks(folder, prompter)
+    content = {"rules": prompter.rules, "settings": settings, "model": model.model_dump(mode="json")}
+    content["paths"] = paths_from(folder, {"model": model.name, "encoder": prompter.settings.memory.embedding_model})
+    (folder / AGENT_FILE).write_bytes(encode(to_json(stamped(content), indent=1)))
+
+
+def _write_playbooks(folder: Path, prompter: Prompter) -> str:
+    if prompter.first_memory != BLANK:
+        save_playbook(prompter.first_memory, folder / PLAYBOOK)
+        return PLAYBOOK
+    (folder / PLAYBOOKS).mkdir()
+    for file in library_files(Path(str(prompter.settings.memory.playbook_from)).expanduser()):
+        shutil.copyfile(file, folder / PLAYBOOKS / file.name)
+    return PLAYBOOKS
+
+
+class _AgentFile(Settings):
+    format_version: int
+    rules: str
+    settings: AgentSettings
+    model: ModelSettings
+
+
+@dataclass(frozen=True)
+class StoredAgent:
+    """A checkpoint or an export."""
+
+    path: Path
+    rules: str
+    settings: AgentSettings
+    model: ModelSettings
+
+    def amended(self, settings: A, overrides: Mapping[str, Any]) -> A:
+        """`settings` with this agent's own files, then `overrides`. Its templates do not suit another language."""
+        same_words = amend(settings, overrides).language == self.settings.language
+        own = {
+            "prompts.folder": self.settings.prompts.folder if same_words else None,
+            "memory.playbook_from": self.settings.memory.playbook_from,
+            "model.trust_remote_code": False,
+            "model.device": "auto",
+        }
+        return amend(amend(settings, own), overrides)
+
+    def load(self, model: ModelSettings | None = None, precision: str = "auto") -> "LocalModel":
+        from mage.models.local.loading import blank_starter, load_pretrained
+        from mage.models.local.weights import read_tensors, set_weights
+
+        model, weights = model or self.model, self.path / WEIGHTS
+        if not weights.is_file():
+            return load_pretrained(model.model_copy(update={"name": str(self.path)}), precision, trainable=False)
+        loaded = (
+            blank_starter(self.path, model, precision) if model.name == STARTER else load_pretrained(model, precision)
+        )
+        if (frozen := self.path / WRITER).is_file():
+            set_weights(loaded.network, read_tensors(frozen), frozen)
+            loaded = loaded.with_frozen_writer()
+        set_weights(loaded.network, read_tensors(weights), weights)
+        return loaded
+
+
+def _read_agent_file(folder: Path) -> dict[str, Any]:
+    """In today's terms, and with models that lie in the project found where they are now."""
+    content = read_json(folder / AGENT_FILE)
+    implied, paths = implied_settings(content["format_version"]), stored_paths(content)
+    settings = {key: value for key, value in implied.items() if key in AgentSettings.model_fields}
+    content = merge({"settings": settings, "model": implied.get("model", {})}, content)
+    content.pop("paths", None)
+    return content | relocated({key: content[key] for key in ("settings", "model")}, folder, paths)
+
+
+def stored_agent(reference: str | Path) -> StoredAgent:
+    """A run (meaning its newest checkpoint), a checkpoint, an export, or `latest`."""
+    path = Path(reference).expanduser()
+    is_export = (path / AGENT_FILE).is_file() and not any((path / name).exists() for name in (WEIGHTS, MANIFEST))
+    path = path if is_export else find_checkpoint(reference).path
+    content = _read_agent_file(path)
+    try:
+        stored = validate(_AgentFile, content)
+    except InputError as error:
+        raise InputError(f"In {path / AGENT_FILE}: {error}") from None
+    # A file from someone else cannot name other files to read, run code, or choose this machine's device.
+    playbooks = next((str(path / name) for name in (PLAYBOOK, PLAYBOOKS) if (path / name).exists()), None)
+    settings = amend(stored.settings, {"prompts.folder": str(path / PROMPTS), "memory.playbook_from": playbooks})
+    model = stored.model.model_copy(update={"trust_remote_code": False, "device": "auto"})
+    return StoredAgent(path, stored.rules, settings, model)

@@ -1,0 +1,206 @@
+"""One training run, from its folder and its model to its results."""
+
+import gc
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mage.agent.memory import EMPTY
+from mage.agent.policy import Kind, Policy
+from mage.config.model import STARTER
+from mage.core.atomic import encode, write_text
+from mage.core.errors import InputError
+from mage.evaluation.questions import read_questions
+from mage.models.local.chat import Chat
+from mage.models.local.loading import blank_starter, choose_device, load_pretrained, new_starter
+from mage.models.local.model import LocalModel
+from mage.models.local.weights import load_weights
+from mage.models.remote.budget import Budget, BudgetSpentError
+from mage.report.page import write_report
+from mage.rollout.runner import Runner
+from mage.runs.checkpoint import WEIGHTS, Checkpoint
+from mage.runs.compatibility import starting_point
+from mage.runs.folder import CONFIG, METRICS, REPORT, RESULTS, RunFolder, config_text, read_config
+from mage.runs.loggers import open_loggers
+from mage.runs.policies import write_agent
+from mage.runs.results import final_results
+from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
+from mage.training.loop import Hooks, Progress, Trainer
+from mage.training.stopping import StopSignal
+from mage.training.warm_start import Demonstrations
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("mage-rl", "torch", "transformers", "peft", "numpy")
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """An update makes many short-lived objects and no cycles, so frequent collection only costs time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *thresholds[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
+    prompter, memory = runner.prompter, runner.recipe.memory
+    kinds = {Kind.ACTION: True, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.playbook}
+    for kind in filter(kinds.get, kinds):
+        encoded = chat.encode(prompter.prompt(kind, prompter.first_memory, EMPTY, ()))
+        if len(encoded.ids) + encoded.longest_reply > context_tokens:
+            raise InputError(
+                f"The rules ({len(encoded.ids)} tokens) and one {kind} of up to {encoded.longest_reply} do not fit "
+                f"a context of {context_tokens}. Raise model.context_tokens and model.kv_tokens, or lower "
+                "memory.reflection_max_len, actions.max_tokens or prompts.thinking_tokens."
+            )
+
+
+@dataclass
+class Run:
+    runner: Runner
+    folder: RunFolder
+    budget: Budget
+    progress: Progress
+    stop: StopSignal
+    shipped_recipe: str | None = None
+
+    def __post_init__(self) -> None:
+        self.recipe, environment = self.runner.recipe, self.runner.environment
+        self.versions = {name: version(name) for name in _PACKAGES}
+        self.versions |= {"environment": environment.version, "data": environment.data_version or "none"}
+        if (guard := self.recipe.guard).every and guard.questions:
+            self.versions["questions"] = sha256(repr(read_questions(Path(guard.questions))).encode()).hexdigest()[:12]
+        if self.shipped_recipe:
+            self.versions["recipe"] = self.shipped_recipe
+
+    def complete(self, check_folder: Callable[[RunFolder], None]) -> RunFolder:
+        recipe = self.recipe
+        with ExitStack() as held, _rare_garbage_collection():
+            with joined(choose_device(recipe.model.device), recipe.training.rank_timeout) as cluster:
+                self.folder = RunFolder(Path(cluster.gather(str(self.folder.path))[0]))  # clocks may differ
+                cluster.on_leader(lambda: held.enter_context(self.folder.locked()))
+                cluster.on_leader(lambda: check_folder(self.folder))
+                model = self._train(cluster)
+            if cluster.leads:
+                self._conclude(model or self._model(self.folder.checkpoint(0)))
+        return self.folder
+
+    def _model(self, source: Checkpoint | None) -> LocalModel:
+        """The model before any weights of a checkpoint are loaded."""
+        recipe = self.recipe
+        settings = (recipe.model, recipe.training.mixed_precision, recipe.seed)
+        if recipe.model.name != STARTER:
+            return load_pretrained(*settings)
+        if source:
+            return blank_starter(source.path, *settings)
+        return new_starter(Demonstrations(self.runner).texts(), *settings)
+
+    def _newest_update(self) -> int | None:
+        if not (newest := self.folder.newest_checkpoint()):
+            return None
+        if newest.update > self.recipe.training.updates:
+            raise InputError(f"{self.folder.path} has made {newest.update} updates. Raise training.updates.")
+        if damage := self.folder.checkpoint(0).damage():
+            raise InputError(
+                f"Cannot resume without the first checkpoint of {self.folder.path}: {damage}. "
+                f"Begin a new run with training.start_from={newest.path}."
+            )
+        saved, questions = read_config(newest.path)[1], self.versions.get("questions")
+        if saved["data"] != self.versions["data"]:
+            log.warning(f"The run began on {saved['data']}, and resumes on {self.versions['data']}.")
+        if saved.get("questions", questions) != questions:
+            raise InputError(
+                f"{self.recipe.guard.questions} has changed, so the guard could not compare its scores. "
+                f"Restore it, or begin a new run with training.start_from={newest.path}."
+            )
+        return newest.update
+
+    def _resume_point(self, cluster: Cluster) -> Checkpoint | None:
+        update = cluster.on_leader(self._newest_update)
+        if not all(seen := cluster.gather(self.folder.path.is_dir())):
+            raise InputError(f"Rank {seen.index(False)} cannot see {self.folder.path}. All hosts must share it.")
+        return None if update is None else self.folder.checkpoint(update)
+
+    def _prepare_folder(self, resume_from: Checkpoint | None) -> None:
+        write_text(self.folder.path / CONFIG, config_text(self.recipe, self.versions, self.folder.path))
+        self.folder.rewind(resume_from)
+        if not resume_from or resume_from.update < self.recipe.training.updates:
+            for stale in (RESULTS, REPORT):
+                (self.folder.path / stale).unlink(missing_ok=True)
+
+    def _describe_agent(self, model: LocalModel, stage: Path) -> None:
+        (stage / CONFIG).write_bytes(encode(config_text(self.recipe, self.versions, stage)))
+        write_agent(stage, self.runner.prompter, self.recipe.model)
+        if self.recipe.model.name == STARTER:
+            model.network.config.save_pretrained(stage)
+            model.chat.tokenizer.save_pretrained(stage)
+
+    @contextmanager
+    def _sampler(self, model: LocalModel, cluster: Cluster) -> Iterator[Callable[[int], Policy]]:
+        model = model.at(self.recipe.sampling.temperature)
+        if not self.recipe.sampling.vllm_url:
+            yield lambda _update: model
+            return
+        from mage.models.remote.vllm import VllmSampler
+
+        adapters = self.folder.path / "adapters" / f"rank-{cluster.rank}"
+        with closing(VllmSampler(model, self.recipe.sampling.vllm_url, self.recipe.serving, adapters)) as sampler:
+            yield sampler.synchronised
+
+    def _train(self, cluster: Cluster) -> LocalModel | None:
+        """Returns the model, unless it is sharded, and so of no use once the other ranks have left."""
+        recipe, budget = self.recipe, self.budget
+        warn_of_idle_ranks(cluster.size, recipe.training.groups)
+        budget.max_requests = budget.max_requests and cluster.portion(budget.max_requests)
+        budget.max_tokens = budget.max_tokens and cluster.portion(budget.max_tokens)
+        resume_from = self._resume_point(cluster)
+        start_from = None if resume_from else starting_point(recipe)
+        model = self._model(resume_from or start_from)
+        if start_from:
+            load_weights(model.network, start_from.path / WEIGHTS)
+        if recipe.training.freeze_writer:
+            model = model.with_frozen_writer()
+        check_context(self.runner, model.chat, model.context_tokens)
+        with ExitStack() as stack:
+            sampler = stack.enter_context(self._sampler(model, cluster))
+            log_row = stack.enter_context(open_loggers(recipe, self.folder, cluster.leads))
+            cluster.on_leader(partial(self._prepare_folder, resume_from))
+
+            def progress(stage: str, done: int, total: int, row: Mapping[str, Any]) -> None:
+                if "update" in row:
+                    log_row(row)
+                self.progress(stage, done, total, row)
+
+            hooks = Hooks(sampler, partial(self._describe_agent, model), progress, budget, self.stop)
+            trainer = Trainer(self.runner, model, self.folder, cluster, hooks)
+            trainer.run(resume_from)
+        return None if trainer.learner.sharded else model
+
+    def _conclude(self, model: LocalModel) -> None:
+        def model_at(update: int) -> LocalModel:
+            load_weights(model.network, self.folder.checkpoint(update).path / WEIGHTS)
+            model.sampler.forget()
+            return model
+
+        last = self.folder.newest_checkpoint()
+        assert last
+        rows = list(self.folder.rows(METRICS))
+
+        def progress(done: int, total: int) -> None:
+            self.progress("Scoring", done, total, {})
+
+        try:
+            self.folder.write_results(final_results(self.runner, model_at, last.update, rows, progress))
+        except BudgetSpentError as error:
+            raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
+        write_report([self.folder], self.folder.path / REPORT)

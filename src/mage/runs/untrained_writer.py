@@ -1,0 +1,47 @@
+"""The `untrained-writer` control of a stored agent."""
+
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+from mage.config.recipe import Recipe
+from mage.core.errors import InputError
+from mage.evaluation.writer import UNTRAINED_WRITER, Ghostwritten
+from mage.runs.checkpoint import MANIFEST, WEIGHTS, Checkpoint
+from mage.runs.folder import RunFolder
+from mage.runs.policies import StoredAgent
+
+if TYPE_CHECKING:
+    from mage.models.local.model import LocalModel
+
+_NEEDS = f"--control {UNTRAINED_WRITER} needs"
+
+
+def first_checkpoint(stored: StoredAgent | None, recipe: Recipe) -> Checkpoint:
+    """The checkpoint that reinforcement learning began from."""
+    if stored is None:
+        raise InputError(f"{_NEEDS} --checkpoint with a run, whose first checkpoint writes the reflections.")
+    if not (stored.path / MANIFEST).is_file():
+        raise InputError(
+            f"{_NEEDS} the weights from before training, which the export {stored.path} lacks. Give the run."
+        )
+    if not recipe.memory.reflects:
+        raise InputError(f"{_NEEDS} an agent that writes reflections, but memory.mode is {recipe.memory.mode}.")
+    if Checkpoint(stored.path).update == 0:
+        raise InputError(f"{_NEEDS} a trained checkpoint, but {stored.path} is the one from before training.")
+    first = RunFolder(stored.path.resolve().parent.parent).checkpoint(0)
+    if damage := first.damage():
+        raise InputError(f"{_NEEDS} the run's first checkpoint, {first.path}: {damage}. Give the whole run.")
+    return first
+
+
+def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) -> Ghostwritten:
+    """The two sets of weights take turns in `model`, since a second copy of a large one may not fit."""
+    from mage.models.local.weights import load_weights
+
+    @lru_cache(maxsize=1)
+    def holding(checkpoint: Checkpoint) -> "LocalModel":
+        load_weights(model.network, checkpoint.path / WEIGHTS)
+        model.sampler.forget()
+        return model
+
+    return Ghostwritten(partial(holding, trained), partial(holding, first))
