@@ -152,15 +152,17 @@ def test_the_sampled_ids_are_trained_even_if_the_text_encodes_otherwise(folder):
     )
 
 
-def test_logits_are_made_only_at_trained_positions_in_chunks(folder):
+def test_logits_are_made_only_at_trained_positions_and_for_allowed_tokens(folder, monkeypatch):
     model, recipe = load(folder), load_recipe("kuhn", {"loss.reflection_kl": 0})
-    calls, sizes = sampled_calls(model), []
+    calls, sizes, free, logits = sampled_calls(model), [], [], model.network.logits
     model.network.positions_per_chunk = 7
-    model.network.head.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    model.network.head.register_forward_pre_hook(lambda _, inputs: free.append(len(inputs[0])))
+    monkeypatch.setattr(model.network, "logits", lambda rows, tokens: sizes.append(len(rows)) or logits(rows, tokens))
     gradient(Learner(model.network, recipe, Cluster()), calls, recipe)
     records = [call.reply.record for call in calls]
     choices = {(r.prompt_ids + r.ids[:n], a) for r in records for n, a in enumerate(r.allowed) if not a or len(a) > 1}
     assert max(sizes) == 7 and sum(sizes) == len(choices)
+    assert 0 < sum(free) == sum(allowed is None for _, allowed in choices) < len(choices)
 
 
 def test_a_decision_made_500_times_costs_one_position(folder):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind, Record, Tokens
+from mage.models.local.network import chunks
 from mage.models.local.tree import Indices, cut_into_passes
 
 
@@ -59,7 +60,7 @@ def passes(examples: Iterable[Example], budget: int, merged: bool) -> Iterator[S
 
 @dataclass(frozen=True)
 class Targets:
-    """A pass's trained tokens, ordered by position. Tokens drawn from one distribution share a position."""
+    """A pass's trained tokens. Tokens drawn from one distribution share a position."""
 
     # One entry for each position:
     rows: Indices
@@ -89,15 +90,12 @@ class Targets:
                 for token, weight in example.bag.items() if example.bag else [(record.ids[index], 0.0)]:
                     tokens.append((position, number, index, token))
                     values.append((record.logprobs[index], weight))
-        table = np.array(tokens)
-        order = np.argsort(table[:, 0], kind="stable")
-        sampled, forecast = np.array(values, np.float32)[order].T
-        at, owner, place, ids = np.ascontiguousarray(table[order].T)
+        sampled, forecast = np.array(values, np.float32).T
+        at, owner, place, ids = np.array(tokens).T
         hidden_rows, allowed = np.array([row for row, _ in positions]), [allowed for _, allowed in positions]
         return cls(hidden_rows, allowed, at, owner, place, ids, sampled, forecast)
 
-    def chunks(self, size: int) -> Iterator[tuple[slice, slice]]:
-        """Runs of at most `size` positions, each with the run of their tokens."""
-        for start in range(0, len(self.rows), size):
-            first, last = np.searchsorted(self.position, (start, start + size))
-            yield slice(start, start + size), slice(first, last)
+    def chunks(self, size: int) -> Iterator[tuple[Indices, Indices]]:
+        """Sets of at most `size` positions, each with its tokens."""
+        for positions in chunks(self.allowed, size):
+            yield positions, np.flatnonzero(np.isin(self.position, positions))

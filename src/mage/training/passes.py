@@ -8,15 +8,17 @@ import torch
 from torch import Tensor
 
 from mage.algorithms.loss import Chunk, Objective
-from mage.models.local.network import Network
+from mage.models.local.network import Distributions, Network
+from mage.models.local.tree import Indices
 from mage.training.batch import Example, Targets
 
 
 def _chosen(
-    network: Network, policy: Tensor, targets: Targets, positions: slice, tokens: slice
+    network: Network, policy: Distributions, targets: Targets, positions: Indices, tokens: Indices
 ) -> tuple[Tensor, Tensor]:
-    position = network.tensor(targets.position[tokens] - positions.start)
-    return position, policy[position, network.tensor(targets.token[tokens])]
+    """Each token's row of the policy, and its log-probability."""
+    row = network.tensor(np.searchsorted(positions, targets.position[tokens]))
+    return row, policy.logprobs[row, network.tensor(policy.columns(targets.token[tokens]))]
 
 
 @torch.no_grad()
@@ -63,12 +65,12 @@ def backward_pass(
     detached = trained.detach().requires_grad_()
     totals: Counter[str] = Counter()
     for positions, tokens in targets.chunks(network.positions_per_chunk):
-        allowed = targets.allowed[positions]
-        policy, anchored = network.log_probabilities(detached[positions], allowed, temperature), None
+        allowed, rows = [targets.allowed[position] for position in positions], network.tensor(positions)
+        policy, anchored = network.log_probabilities(detached[rows], allowed, temperature), None
         if reference and anchor is not None:
-            anchored = reference.log_probabilities(anchor[positions], allowed, temperature)
+            anchored = reference.log_probabilities(anchor[rows], allowed, temperature).logprobs
         chosen = _chosen(network, policy, targets, positions, tokens)
-        loss, logged = objective(Chunk(policy, anchored, *chosen, *columns[:, tokens]))
+        loss, logged = objective(Chunk(policy.logprobs, anchored, *chosen, *columns[:, network.tensor(tokens)]))
         (loss * scale).backward()
         values = torch.stack([loss.detach() * scale, *logged.values()]).tolist()
         totals.update(dict(zip(["loss", *logged], values, strict=True)))
@@ -84,7 +86,7 @@ def rescore(network: Network, examples: Sequence[Example]) -> None:
     scores = [[0.0] * len(example.record.ids) for example in examples]
     for positions, tokens in targets.chunks(network.positions_per_chunk):
         states = hidden[network.tensor(targets.rows[positions])]
-        policy = network.log_probabilities(states, targets.allowed[positions], temperature)
+        policy = network.log_probabilities(states, [targets.allowed[position] for position in positions], temperature)
         values = _chosen(network, policy, targets, positions, tokens)[1].tolist()
         for number, index, value in zip(targets.example[tokens], targets.index[tokens], values, strict=True):
             scores[number][index] = value

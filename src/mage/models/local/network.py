@@ -2,12 +2,14 @@
 
 import copy
 import logging
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mage.agent.policy import Tokens
 from mage.core.errors import InputError
@@ -30,11 +32,31 @@ def positions_per_chunk(vocabulary: int, device: str) -> int:
     return max(1, _LOGITS_PER_CHUNK.get(device, _LOGITS_PER_CHUNK["cpu"]) // vocabulary)
 
 
+def chunks(allowed: Sequence[Tokens | None], size: int) -> Iterator[Indices]:
+    """Positions in sets of at most `size`. Masked ones go together, since they need few rows of the output layer."""
+    is_masked = np.array([bool(tokens) for tokens in allowed])
+    for alike in (np.flatnonzero(is_masked), np.flatnonzero(~is_masked)):
+        for start in range(0, len(alike), size):
+            yield alike[start : start + size]
+
+
 class Trunk(Protocol):
     def output(self, sequences: Sequence[Sequence[int]], rows: Indices, positions: Indices) -> Tensor:
         """What the frozen lower layers make of each (sequence, position)."""
 
     def forget(self) -> None: ...
+
+
+class Distributions(NamedTuple):
+    """The policy at some positions, over the tokens that any of them allows."""
+
+    logprobs: Tensor
+    """(position, column)."""
+    tokens: Indices
+    """The token of each column, in rising order."""
+
+    def columns(self, tokens: Indices) -> Indices:
+        return np.searchsorted(self.tokens, tokens)
 
 
 class Network:
@@ -46,7 +68,8 @@ class Network:
         self.head = self.causal_lm.get_output_embeddings()
         self.config = self.causal_lm.config.get_text_config()
         self.device: torch.device = self.head.weight.device
-        self.positions_per_chunk = positions_per_chunk(self.head.weight.shape[0], self.device.type)
+        self.vocabulary = np.arange(len(self.head.weight))
+        self.positions_per_chunk = positions_per_chunk(len(self.vocabulary), self.device.type)
         self.tokens_computed = 0
         self.merges_prefixes = False
         self.trunk: Trunk | None = None
@@ -59,7 +82,8 @@ class Network:
         """Whether a small tree gets the logits that the model's own forward pass gave it at load."""
         try:
             hidden, index = self.hidden(_PROBE)
-            error = (self.logits(hidden)[self.tensor(index)] - self._expected).norm() / self._expected.norm()
+            logits = self.logits(hidden, self.vocabulary)[self.tensor(index)]
+            error = (logits - self._expected).norm() / self._expected.norm()
         except (TypeError, ValueError, RuntimeError, IndexError) as failure:
             if is_out_of_memory(failure):
                 raise
@@ -128,25 +152,38 @@ class Network:
             plan.trunk_output = self.trunk.output(sequences, tree.row, tree.depth)
         return self.run(tree.values, tree.depth, plan), tree.node_at
 
-    def logits(self, hidden: Tensor) -> Tensor:
+    def _project(self, hidden: Tensor, tokens: Indices) -> Any:
+        head = self.head
+        if len(tokens) == len(self.vocabulary):
+            return head(hidden)
+        rows = self.tensor(tokens)
+        if type(head) is not torch.nn.Linear:  # an adapter wraps it
+            return head(hidden)[:, rows]
+        return functional.linear(hidden, head.weight[rows], None if head.bias is None else head.bias[rows])
+
+    def logits(self, hidden: Tensor, tokens: Indices) -> Tensor:
+        """For these tokens alone, which are in rising order."""
         with self.autocast():
-            logits: Tensor = self.head(hidden).float()
+            logits: Tensor = self._project(hidden, tokens).float()
         scale = (getattr(self.config, "logit_scale", 1) or 1) / (getattr(self.config, "logits_scaling", 1) or 1)
         logits = logits if scale == 1 else logits * scale
         cap = getattr(self.config, "final_logit_softcapping", None)
         return torch.tanh(logits / cap) * cap if cap else logits
 
-    def log_probabilities(self, hidden: Tensor, allowed: Sequence[Tokens | None], temperature: float) -> Tensor:
+    def log_probabilities(self, hidden: Tensor, allowed: Sequence[Tokens | None], temperature: float) -> Distributions:
         """The policy at each position. Sampler and trainer both get it here, so they cannot disagree."""
-        logits = self.logits(hidden)
+        counts = np.array([len(tokens or ()) for tokens in allowed])
+        listed = np.fromiter(chain.from_iterable(filter(None, allowed)), np.int64, counts.sum())
+        tokens = np.unique(listed) if counts.all() else self.vocabulary
+        logits = self.logits(hidden, tokens)
         logits = logits if temperature == 1 else logits / temperature
-        if masked := [(row, tokens) for row, tokens in enumerate(allowed) if tokens]:
+        if counts.any():
+            rows = np.repeat(np.arange(len(counts)), counts)
             bias = torch.zeros_like(logits)
-            bias[self.tensor(np.array([row for row, _ in masked]))] = _RULED_OUT
-            rows, columns = np.array([(row, token) for row, tokens in masked for token in tokens]).T.copy()
-            bias[self.tensor(rows), self.tensor(columns)] = 0
+            bias[self.tensor(np.flatnonzero(counts))] = _RULED_OUT
+            bias[self.tensor(rows), self.tensor(np.searchsorted(tokens, listed))] = 0
             logits = logits + bias
-        return logits.log_softmax(-1)
+        return Distributions(logits.log_softmax(-1), tokens)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:
         return {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}

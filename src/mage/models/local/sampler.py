@@ -16,7 +16,11 @@ from mage.core.errors import RunError
 from mage.core.keys import uniforms
 from mage.models.local.cache import Context, PlainCache, TreeCache
 from mage.models.local.grammar import DONE, Choice, End, FreeText, State
-from mage.models.local.network import Network, is_out_of_memory
+from mage.models.local.network import Distributions, Network, chunks, is_out_of_memory
+from mage.models.local.tree import Indices
+
+_Outcome = tuple[int, int, float]
+"""A branch's place in the batch, its next token, and that token's log-probability."""
 
 
 @dataclass(slots=True)
@@ -82,7 +86,7 @@ class Sampler:
                 while live:
                     finished += [branch for branch in live if isinstance(branch.state, End)]
                     live = [branch for branch in live if not isinstance(branch.state, End)]
-                    live = list(self._step(live, keys, temperature)) if live else []
+                    live = self._step(live, keys, temperature) if live else []
                     has_advanced = True
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
@@ -106,32 +110,40 @@ class Sampler:
             raise RunError("Out of memory while sampling one call. Lower model.kv_tokens, or use a smaller model.")
         return [live[len(live) // 2 :], live[: len(live) // 2]]
 
-    def _step(self, live: Sequence[Branch], keys: NDArray[np.uint64], temperature: float) -> Iterator[Branch]:
-        hidden, size = self._cache.last_hidden(live), self.network.positions_per_chunk
-        for start in range(0, len(live), size):
-            chunk = live[start : start + size]
-            allowed = [branch.state.allowed if isinstance(branch.state, Choice) else None for branch in chunk]
-            logprobs = self.network.log_probabilities(hidden[start : start + size], allowed, temperature or 1)
-            if logprobs[:, 0].isnan().any():
-                raise RunError("The model's output is not finite, so its weights are damaged.")
-            row = np.repeat(np.arange(len(chunk)), [len(branch.members) for branch in chunk])
-            members = np.array([member for branch in chunk for member in branch.members])
-            if temperature:
-                counters = np.array([len(branch.logprobs) for branch in chunk], np.uint64)[row]
-                token = _invert(logprobs, row, uniforms(keys[members], counters))
-            else:
-                token = logprobs.argmax(-1).cpu().numpy()[row]
-            logprob = logprobs[self.network.tensor(row), self.network.tensor(token)].tolist()
-            followers: dict[tuple[int, int, float], list[int]] = {}
-            outcomes = zip(row.tolist(), token.tolist(), logprob, strict=True)
-            for member, outcome in zip(members.tolist(), outcomes, strict=True):
+    def _step(self, live: Sequence[Branch], keys: NDArray[np.uint64], temperature: float) -> list[Branch]:
+        """The branches' children, in their parents' order, which keeps shared prefixes together."""
+        hidden = self._cache.last_hidden(live)
+        allowed = [branch.state.allowed if isinstance(branch.state, Choice) else None for branch in live]
+        followers: dict[_Outcome, list[int]] = {}
+        for chunk in chunks(allowed, self.network.positions_per_chunk):
+            masks = [allowed[index] for index in chunk]
+            policy = self.network.log_probabilities(hidden[self.network.tensor(chunk)], masks, temperature or 1)
+            for member, outcome in self._draw(policy, live, chunk, keys if temperature else None):
                 followers.setdefault(outcome, []).append(member)
-            for (parent, chosen, chance), group in followers.items():
-                yield chunk[parent].child(chosen, chance, group)
+        in_order = sorted(followers.items(), key=lambda item: item[0][0])
+        return [live[parent].child(token, logprob, members) for (parent, token, logprob), members in in_order]
+
+    def _draw(
+        self, policy: Distributions, live: Sequence[Branch], chunk: Indices, keys: NDArray[np.uint64] | None
+    ) -> Iterator[tuple[int, _Outcome]]:
+        """What each member of these branches writes next. Without keys, it is the likeliest token."""
+        logprobs, branches = policy.logprobs, [live[index] for index in chunk]
+        if logprobs[:, 0].isnan().any():
+            raise RunError("The model's output is not finite, so its weights are damaged.")
+        row = np.repeat(np.arange(len(branches)), [len(branch.members) for branch in branches])
+        members = np.array([member for branch in branches for member in branch.members])
+        if keys is None:
+            column = logprobs.argmax(-1).cpu().numpy()[row]
+        else:
+            counters = np.array([len(branch.logprobs) for branch in branches], np.uint64)[row]
+            column = _invert(logprobs, row, uniforms(keys[members], counters))
+        logprob = logprobs[self.network.tensor(row), self.network.tensor(column)].tolist()
+        outcomes = zip(chunk[row].tolist(), policy.tokens[column].tolist(), logprob, strict=True)
+        return zip(members.tolist(), outcomes, strict=True)
 
 
 def _invert(logprobs: torch.Tensor, row: NDArray[np.int64], draws: NDArray[np.float64]) -> NDArray[np.int64]:
-    """The token at each draw's place in its row's cumulative distribution."""
+    """The column at each draw's place in its row's cumulative distribution."""
     logprobs = logprobs.cpu() if logprobs.device.type == "mps" else logprobs  # which has no float64
     cumulative = logprobs.exp().cumsum(-1, dtype=torch.float64)
     # Row r is shifted into (r, r + 1], so that one search serves all rows.
