@@ -52,11 +52,11 @@ def matmul_peak():
     return 2 * 2048**3 / min(seconds)
 
 
-def warm_weights(runner, checkpoint):
+def warm_weights(runner, recipe, checkpoint):
     if checkpoint:
         return read_tensors(find_checkpoint(checkpoint).path / WEIGHTS)
-    model = load_pretrained(runner.recipe.model, "fp32")
-    list(warm_start(runner, model, Learner(model.network, runner.recipe, Cluster())))
+    model = load_pretrained(recipe.model, "fp32")
+    list(warm_start(runner, model, Learner(model.network, recipe.learning, Cluster()), recipe.learning))
     return model.network.trainable()
 
 
@@ -65,20 +65,22 @@ def time_mage(workload, checkpoint, groups):
     # Both sides adapt every layer, so that no cached trunk counts in our favour.
     settings = recipe.model.model_copy(update={"lora_layers": None})
     model = load_pretrained(settings, "fp32").at(recipe.sampling.temperature)
-    learner = Learner(model.network, recipe, Cluster())
+    learner = Learner(model.network, recipe.learning, Cluster())
     if workload == "free_text":
         model.chat.stop_ids = frozenset()  # every reply runs to its cap, on both sides
     with open_runner(recipe) as runner:
-        for name, value in warm_weights(runner, checkpoint).items() if recipe.warm_start.steps else ():
+        for name, value in warm_weights(runner, recipe, checkpoint).items() if recipe.warm_start.steps else ():
             learner.weights[name].data.copy_(value)
         training, mix = recipe.training, resolve_mix(runner.environment, recipe.population)
-        tasks = TrainingTasks(runner.environment, recipe).groups(0, range(training.groups), training.batch_size, mix)
+        tasks = TrainingTasks(runner.environment, recipe.rollout).groups(
+            0, range(training.groups), training.batch_size, mix
+        )
         began = time.perf_counter()
         played = runner.play(tasks, model)
         model.sampler.forget()
         played_at = time.perf_counter()
     assign_advantages(played, Normaliser(recipe.credit))
-    totals = learn(learner, played, recipe, 1)
+    totals = learn(learner, played, recipe.learning, 1)
     ended = time.perf_counter()
 
     calls, samples = [call for meta in played for call in meta.calls()], []

@@ -9,11 +9,11 @@ import json
 from dataclasses import replace
 from statistics import fmean
 
-from mage.api.evaluate import recipe_of
 from mage.evaluation.scores import half_width, paired_gain
 from mage.evaluation.suite import Suite
 from mage.runs.assembly import open_runner
 from mage.runs.policies import stored_agent
+from mage.runs.scoring import recipe_of
 
 EPISODES, SWITCH_AT, AFTER_SWITCH, LESSON = 50, 11, 15, 10
 # A fifth of the way from `aggressive` to a coin toss. No run trains against it.
@@ -26,7 +26,7 @@ def play(run, samples, episodes, overrides=None, memories=None):
     stored = stored_agent(run)
     recipe = recipe_of(stored, None, {"eval.samples": samples, "eval.episodes": episodes} | (overrides or {}))
     with open_runner(recipe) as runner:
-        games = Suite(runner).assignments
+        games = Suite(runner, recipe.eval).assignments
         if memories:
             games = [replace(game, memories=[memory]) for game, memory in zip(games, memories, strict=True)]
         return runner.play(games, stored.load(recipe.model, "fp32").at(0))

@@ -147,7 +147,7 @@ def _child(arguments, first, environment, log):
 def _serve():
     for module in _PRELOADED.split():
         importlib.import_module(module)
-    sys.modules["mage.runs.run"].write_report = lambda *_: None  # drawing takes longer than these runs do
+    sys.modules["mage.report.folders"].write_own_report = lambda *_: None  # drawing takes longer than these runs do
     for line in sys.stdin:
         request = json.loads(line)
         if "poll" in request:

@@ -1,13 +1,17 @@
 """Stand-ins for a model and an environment, for tests of the loop that need no torch."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from mage.agent.policy import Kind, Reply
 from mage.agent.prompter import Prompter
 from mage.config.loading import amend
-from mage.config.recipe import EnvSettings, Recipe
+from mage.config.recipe import Recipe
+from mage.config.rollout import EnvSettings
 from mage.envs.protocol import Ending, Environment, Episode, Step, Task
 from mage.envs.registry import make_environment
+from mage.evaluation.suite import Suite
 from mage.rollout.runner import Runner
 from mage.rollout.trajectory import Assignment
 
@@ -74,12 +78,23 @@ def recipe_for(name, overrides=None):
     return amend(Recipe(env=EnvSettings(name=name)), overrides or {})
 
 
+@dataclass(frozen=True)
+class RunnerWithRecipe(Runner):
+    recipe: Recipe = field(kw_only=True)
+
+
+def suite_of(runner):
+    return Suite(runner, runner.recipe.eval)
+
+
 def runner_for(environment, overrides=None, embed=None):
     """`environment` is an instance or a name."""
     named = isinstance(environment, str)
     recipe = recipe_for(environment if named else "corridor", overrides)
     environment = make_environment(recipe.env, recipe.language) if named else environment
-    return Runner(environment, Prompter(recipe.agent, environment.rules, embed), recipe)
+    return RunnerWithRecipe(
+        environment, Prompter(recipe.agent, environment.rules, embed), recipe.rollout, recipe=recipe
+    )
 
 
 def play(runner, policy, episodes=3, count=1, **task):

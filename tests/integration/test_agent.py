@@ -17,12 +17,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import mage
 from mage.agent.memory import BLANK, Transcript
 from mage.agent.policy import Kind, Request
-from mage.api.evaluate import recipe_of
-from mage.api.export import export
 from mage.envs.builtin.kuhn.words import ENGLISH
 from mage.runs.assembly import open_runner
+from mage.runs.export import export
 from mage.runs.folder import read_config
 from mage.runs.policies import make_prompter, stored_agent
+from mage.runs.scoring import recipe_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ACTIONS = ["pass", "bet"]

@@ -14,10 +14,10 @@ from support import SMOLLM, TINY_ARGUMENTS
 
 import mage
 from mage.cli.summaries import show_comparison
-from mage.compare.jobs import compare
-from mage.compare.processes import Command, run_all, slots
-from mage.compare.rows import make_rows
-from mage.compare.table import tabulate, to_csv
+from mage.comparison.jobs import compare
+from mage.comparison.processes import Command, run_all, slots
+from mage.comparison.rows import make_rows
+from mage.comparison.table import tabulate, to_csv
 from mage.core.errors import InputError
 from mage.evaluation.scores import paired_gain
 from mage.runs.folder import METRICS, RunFolder

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from mage import Ending, InputError, Opponent, Task
-from mage.api.init import FILES, init
+from mage.cli.init import FILES, init
 from mage.config.loading import load_recipe
-from mage.config.recipe import EnvSettings
+from mage.config.rollout import EnvSettings
 from mage.envs.check.checker import check_environment
 from mage.envs.registry import make_environment
 

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from mage.api.train import choose_folder
 from mage.config.base import given
 from mage.config.loading import amend, load_recipe
 from mage.config.names import short_name
-from mage.config.recipe import EnvSettings, Recipe
+from mage.config.recipe import Recipe
+from mage.config.rollout import EnvSettings
 from mage.core.errors import InputError
 from mage.runs.compatibility import pin_latest
 from mage.runs.folder import recipe_text
+from mage.runs.launch import choose_folder
 
 DOORS = Path(__file__).parents[1] / "fixtures" / "doors.py"
 

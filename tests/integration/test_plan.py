@@ -9,8 +9,8 @@ from mage.config.loading import load_recipe
 from mage.core.errors import InputError
 from mage.models.local.loading import skeleton
 from mage.runs import plan as planning
+from mage.runs.footprint import estimate
 from mage.runs.plan import plan
-from mage.training.footprint import estimate
 
 QWEN, QWEN_EMBEDDINGS = 4_022_468_096, 151_936 * 2560 + 2560  # with the final norm
 

@@ -95,7 +95,7 @@ def in_bf16_until_interrupted_inside_a_layer():
 
     loading.use_bf16 = lambda *_: True  # as on a GPU
     inside_a_layer = ("SIGINT", "transformers.models.llama.modeling_llama:LlamaMLP.forward", 1)
-    before_call("mage.training.loop:Trainer._play", 2, lambda: signal_at(*inside_a_layer))
+    before_call("mage.training.collector:Collector.collect", 2, lambda: signal_at(*inside_a_layer))
 
 
 def test_a_sharded_adapter_on_a_bf16_base_trains_and_stops_in_mid_play(tmp_path):

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from report_runs import make_run, summary, transcript
 
-from mage.api.report import report
 from mage.cli.summaries import show_results
 from mage.core.errors import InputError
 from mage.report.charts import episode_chart, overlaid_episode_chart, population_chart
+from mage.report.folders import report
 from mage.report.run import ReportedRun
 from mage.report.sampling import MAX_TRANSCRIPTS, averaged, evenly
 from mage.runs.folder import METRICS, REPORT, TRANSCRIPTS, RunFolder

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from report_runs import REFLECTION, make_run, results, transcript
 
-from mage.api.report import report
+from mage.report.folders import report
 from mage.runs.folder import METRICS, RunFolder
 
 playwright = pytest.importorskip("playwright.sync_api", reason="needs playwright")

@@ -17,8 +17,8 @@ from mage.runs.compatibility import pin_latest
 from mage.training.stopping import Interrupted, StoppedError, StopSignal
 
 STEP = "mage.training.learner:Learner.step"  # the first three are the warm start's
-PLAY = "mage.training.loop:Trainer._play"
-SAVE_FILE = "mage.training.loop:save_file"  # twice a checkpoint
+PLAY = "mage.training.collector:Collector.collect"
+SAVE_FILE = "mage.runs.storage:save_file"  # twice a checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_signals_stop_every_stage_cleanly(run, unbroken):
         assert f"Error: Stopped by {name}." in output and "--resume" in output
         return output
 
-    stopped_at("SIGINT", "mage.api.train:check_trainable", 1)
+    stopped_at("SIGINT", "mage.runs.launch:check_trainable", 1)
     stopped_at("SIGTERM", "mage.runs.run:new_starter", 1)
     stopped_at("SIGINT", STEP, 2)
     stopped_at("SIGTERM", STEP, 2)

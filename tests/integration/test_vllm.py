@@ -16,12 +16,12 @@ import mage
 from mage.agent.parsing import final_text
 from mage.agent.policy import Prompt, Request
 from mage.algorithms.loss import Chunk, PolicyGradient
-from mage.api.export import export
 from mage.config.loading import load_recipe
 from mage.config.model import ModelSettings, ServingSettings
 from mage.config.training import LossSettings
 from mage.models.local.loading import load_pretrained
 from mage.models.remote.vllm import VllmSampler
+from mage.runs.export import export
 from mage.training.batch import Example
 from mage.training.passes import rescore
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from mage import Ending, InputError, Opponent, Task
-from mage.config.recipe import EnvSettings
+from mage.config.rollout import EnvSettings
 from mage.envs.adapters.isolation import Isolation
 from mage.envs.check.checker import check_environment
 from mage.envs.registry import make_environment

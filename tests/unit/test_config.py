@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 from support import BLOCK
 
-from mage.api.catalogue import catalogue
+from mage.cli.catalogue import catalogue
 from mage.config.base import given_values
 from mage.config.files import MAX_YAML_BYTES, parse_yaml
 from mage.config.layers import lookup

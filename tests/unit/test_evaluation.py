@@ -7,7 +7,7 @@ from math import comb
 
 import pytest
 from pytest import approx
-from stand_ins import Corridor, Puppet, runner_for
+from stand_ins import Corridor, Puppet, runner_for, suite_of
 
 from mage.agent.policy import Reply
 from mage.core.errors import InputError, RunError
@@ -17,7 +17,6 @@ from mage.envs.protocol import Options
 from mage.evaluation import questions
 from mage.evaluation.questions import Question, is_right, read_questions, score_questions
 from mage.evaluation.scores import half_width, margin, paired_gain
-from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import is_gain, judge
 from mage.rollout.schedule import fingerprint
 
@@ -77,7 +76,7 @@ def expected(control, played_before):
 
 @cache
 def evaluation(exact):
-    return Suite(runner_for("kuhn", {"eval.samples": 1500})).evaluate(adaptive_agent(), CONTROLS[1:], exact)
+    return suite_of(runner_for("kuhn", {"eval.samples": 1500})).evaluate(adaptive_agent(), CONTROLS[1:], exact)
 
 
 def scores(control, exact):
@@ -134,22 +133,24 @@ def test_scores_by_opponent_and_the_strategy_table():
     [{"protocol.replay_deal": True}, {"protocol.stop_at_win": True}, {"eval.mix": {"cfr": 1}}, {"episodes": 1}],
 )
 def test_adaptation_is_null_where_it_would_mean_nothing(overrides):
-    summary = Suite(runner_for("kuhn", overrides | {"eval.samples": 20})).evaluate(adaptive_agent(), None, True).summary
+    summary = (
+        suite_of(runner_for("kuhn", overrides | {"eval.samples": 20})).evaluate(adaptive_agent(), None, True).summary
+    )
     assert summary["adaptation"] is None and summary["ceiling"]
 
 
 def test_too_many_memories_fall_back_to_sampling():
-    summary = Suite(runner_for("kuhn", {"eval.samples": 2})).evaluate(Puppet(), None, True).summary
+    summary = suite_of(runner_for("kuhn", {"eval.samples": 2})).evaluate(Puppet(), None, True).summary
     assert (summary["exact"], summary["samples"]) == (False, 2)
 
 
 def test_a_failure_in_enumeration_is_one_message():
     runner = runner_for("kuhn")
     with pytest.raises(RunError, match=r"Exact evaluation of kuhn failed.*no reply"):
-        Suite(runner).evaluate(Puppet(lambda _: Reply(error="no reply")), None, True)
+        suite_of(runner).evaluate(Puppet(lambda _: Reply(error="no reply")), None, True)
     runner.environment.read_move = lambda *_: 1 / 0
     with pytest.raises(RunError, match="ZeroDivisionError"):
-        Suite(runner).evaluate(Puppet(), None, True)
+        suite_of(runner).evaluate(Puppet(), None, True)
 
 
 @pytest.mark.parametrize(("count", "quantile"), [(2, 12.706), (4, 3.182), (6, 2.571), (10, 2.262), (1000, 1.962)])
@@ -172,7 +173,8 @@ def test_samples_that_agree_claim_no_certainty():
 
 
 def test_an_exact_score_above_the_ceiling_needs_no_control():
-    verdict = judge(scores(None, True), {}, {}, runner_for("kuhn").recipe)
+    recipe = runner_for("kuhn").recipe
+    verdict = judge(scores(None, True), {}, {}, recipe.memory, recipe.protocol)
     assert (verdict["answer"], verdict["notes"]) == ("yes", [])
 
 

@@ -11,12 +11,12 @@ from stand_ins import Puppet, play, recipe_for, runner_for
 
 import mage
 from mage.agent.parsing import is_valid_reflection
-from mage.api.evaluate import ceiling
 from mage.config.agent import ReflectionSettings
 from mage.envs.builtin.kuhn.game import Kuhn
 from mage.envs.builtin.kuhn.opponents import ROW_AFTER
 from mage.envs.protocol import Ending, Opponent, Task
 from mage.rollout.scripted import demonstrator, random_action
+from mage.runs.scoring import ceiling
 
 GAME = pyspiel.load_game("kuhn_poker")
 OPPONENTS = {opponent.name: opponent for opponent in Kuhn().opponents}

@@ -9,7 +9,7 @@ from open_spiel.python.algorithms import best_response
 from stand_ins import runner_for
 
 import mage
-from mage.api.catalogue import check
+from mage.api.check import check
 from mage.config.names import built_in
 from mage.core.errors import InputError
 from mage.envs.protocol import Ending, Task

@@ -6,7 +6,7 @@ from pytest import approx
 from stand_ins import recipe_for, runner_for
 
 import mage
-from mage.config.recipe import EvolutionSettings
+from mage.config.rollout import EvolutionSettings
 from mage.core.errors import InputError
 from mage.envs.builtin.kuhn.game import Kuhn
 from mage.rollout.mix import resolve_mix

@@ -9,12 +9,11 @@ from random import Random
 import numpy as np
 import pytest
 from pytest import approx
-from stand_ins import Corridor, Puppet, Walk, play, runner_for
+from stand_ins import Corridor, Puppet, Walk, play, runner_for, suite_of
 
 from mage.agent.policy import Kind, Reply
 from mage.core.errors import InputError, RunError
 from mage.envs.protocol import Ending, Environment, Episode, Options, Step
-from mage.evaluation.suite import Suite
 from mage.rollout.schedule import TrainingTasks, fingerprint, fixed_set
 from mage.rollout.scripted import named_agent
 from mage.rollout.transcripts import transcript_row
@@ -83,7 +82,9 @@ def test_either_seat_forfeits_unless_it_is_the_opponent_who_stalls(command, tmp_
 
 def test_play_can_stop_at_a_win():
     puppet = Puppet(lambda request: "go" if request.memory.reflections else "stay")
-    summary = Suite(runner_for(Corridor(), {"protocol.stop_at_win": True, "eval.samples": 2})).evaluate(puppet).summary
+    summary = (
+        suite_of(runner_for(Corridor(), {"protocol.stop_at_win": True, "eval.samples": 2})).evaluate(puppet).summary
+    )
     assert [(row["success_rate"], row["pass_at_k"]) for row in summary["episodes"]] == [(0, 0), (1, 1)]
     assert len(puppet.asked(Kind.REFLECTION)) == 2
 
@@ -132,7 +133,7 @@ def test_ctrl_c_closes_every_open_episode():
 @pytest.mark.parametrize("workers", [0, 4])
 def test_a_failure_is_counted_and_never_scored(workers):
     corridor = Corridor(workers=workers)
-    suite = Suite(runner_for(corridor, {"eval.samples": 8}))
+    suite = suite_of(runner_for(corridor, {"eval.samples": 8}))
     corridor.on_step = lambda task: 1 / (task != suite.assignments[5].tasks[0])
     evaluation = suite.evaluate(Puppet())
     assert (evaluation.summary["failures"], evaluation.summary["samples"]) == (1, 7)
@@ -145,7 +146,9 @@ def test_too_many_failures_stop_the_run_and_bad_input_stops_it_at_once():
         raise InputError("no such level")
 
     with pytest.raises(RunError, match=r"8 of 8.*the server is down"):
-        Suite(runner_for(Corridor(), {"eval.samples": 8})).evaluate(Puppet(lambda _: Reply(error="the server is down")))
+        suite_of(runner_for(Corridor(), {"eval.samples": 8})).evaluate(
+            Puppet(lambda _: Reply(error="the server is down"))
+        )
     with pytest.raises(InputError, match="no such level"):
         play(runner_for(Corridor(on_step=refuse)), Puppet())
 
@@ -164,7 +167,7 @@ def test_a_malformed_step_is_a_failure(step):
 
 def kuhn_groups(groups, members=1, key=0, **population):
     runner = runner_for("kuhn", {"population": population, "episodes": 4})
-    return TrainingTasks(runner.environment, runner.recipe).groups(key, groups, members, Suite(runner).mix)
+    return TrainingTasks(runner.environment, runner.settings).groups(key, groups, members, suite_of(runner).mix)
 
 
 def test_members_share_the_deal_and_sample_differently():
@@ -192,17 +195,17 @@ def test_a_training_opponent_switches_once_to_another_type_in_the_same_seat():
 
 def test_a_test_opponent_switches_where_it_is_told():
     runner = runner_for("kuhn", {"eval": {"episodes": 5, "switch_at": 3, "samples": 20}})
-    for assignment in Suite(runner).assignments:
+    for assignment in suite_of(runner).assignments:
         a, b, c, d, e = (task.opponent.type for task in assignment.tasks)
         assert a == b != c == d == e
-    summary = Suite(runner).evaluate(Puppet(), deterministic=True).summary
+    summary = suite_of(runner).evaluate(Puppet(), deterministic=True).summary
     assert (summary["exact"], summary["adaptation"]) == (False, None)
     with pytest.raises(InputError, match="at least two types"):
-        Suite(runner_for("kuhn", {"eval": {"switch_at": 2, "mix": {"cfr": 1}}})).evaluate(Puppet())
+        suite_of(runner_for("kuhn", {"eval": {"switch_at": 2, "mix": {"cfr": 1}}})).evaluate(Puppet())
 
 
 def test_the_test_set_has_the_proportions_of_the_mix_in_each_seat():
-    tasks = [assignment.tasks[0] for assignment in Suite(runner_for("kuhn", {"eval.samples": 20})).assignments]
+    tasks = [assignment.tasks[0] for assignment in suite_of(runner_for("kuhn", {"eval.samples": 20})).assignments]
     expected = {"conservative": 3, "aggressive": 5, "equilibrium": 2}
     assert [Counter(task.opponent.name for task in tasks if task.seat == seat) for seat in (0, 1)] == [expected] * 2
 
@@ -231,7 +234,7 @@ def test_the_test_set_is_hashed_whatever_the_order_of_the_files():
 def test_the_hash_follows_the_mix_and_not_the_seed(exact):
     def hashed(mix, seed=0):
         runner = runner_for("kuhn", {"seed": seed, "eval": {"mix": mix, "samples": 8}})
-        return Suite(runner).evaluate(named_agent("always:bet", runner.prompter), None, exact).summary["test_set"]
+        return suite_of(runner).evaluate(named_agent("always:bet", runner.prompter), None, exact).summary["test_set"]
 
     assert hashed({"cfr": 1, "aggressive": 3}) == hashed({"aggressive": 6, "cfr": 2}, seed=9)
     assert hashed({"cfr": 1, "aggressive": 3}) != hashed({"cfr": 3, "aggressive": 1})

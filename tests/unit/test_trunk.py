@@ -36,7 +36,7 @@ def test_a_cached_trunk_changes_no_gradient(settings, tmp_path):
     for cached in (True, False):
         network = load(path, lora_layers=1, **settings).network
         network.trunk = network.trunk if cached else None
-        learner = Learner(network, recipe, Cluster())
+        learner = Learner(network, recipe.learning, Cluster())
         drift(learner.weights.values(), 0.01)
         gradients.append(gradient(learner, calls, recipe)[1])
     assert_close(*gradients)
@@ -45,7 +45,7 @@ def test_a_cached_trunk_changes_no_gradient(settings, tmp_path):
 def test_the_trunk_runs_once_for_sampler_trainer_reference_and_the_next_update(tmp_path):
     model, recipe, runs = load(tiny_model_folder(tmp_path), lora_layers=1), load_recipe("kuhn", WEIGHTS), []
     model.network.layers()[0].mlp.register_forward_hook(lambda *_: runs.append(1))
-    learner, calls = Learner(model.network, recipe, Cluster()), sampled_calls(model)
+    learner, calls = Learner(model.network, recipe.learning, Cluster()), sampled_calls(model)
     assert runs
     runs.clear()
     assert torch.any(gradient(learner, calls, recipe)[1])

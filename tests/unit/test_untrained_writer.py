@@ -4,11 +4,10 @@ import json
 import shutil
 
 import pytest
-from stand_ins import Puppet, runner_for
+from stand_ins import Puppet, runner_for, suite_of
 from test_evaluation import adaptive_agent, expected
 
 from mage.agent.policy import Kind, Request
-from mage.evaluation.suite import Suite
 from mage.evaluation.writer import Ghostwritten, reflections_side_by_side
 from mage.runs.folder import RunFolder
 from mage.runs.policies import stored_agent
@@ -19,7 +18,7 @@ CONTROL = ("--control", "untrained-writer")
 
 def test_a_writer_with_nothing_to_say_is_worth_exactly_no_memory():
     mute = Puppet(lambda _: 1 / 0, lambda _: "Hm.")
-    summary = Suite(runner_for("kuhn")).evaluate(Ghostwritten(adaptive_agent, lambda: mute), None, True).summary
+    summary = suite_of(runner_for("kuhn")).evaluate(Ghostwritten(adaptive_agent, lambda: mute), None, True).summary
     assert summary["exact"]
     assert summary["episodes"][-1]["mean_reward"] == pytest.approx(expected("no-memory", 2))
 
@@ -27,7 +26,7 @@ def test_a_writer_with_nothing_to_say_is_worth_exactly_no_memory():
 def test_both_writers_get_the_same_episodes():
     runner = runner_for("kuhn", {"eval.samples": 40})
     quoting, echoing = Puppet(write=lambda ask: ask.transcript.last), Puppet(write=lambda ask: ask.prompt.user)
-    pairs = reflections_side_by_side(runner, Suite(runner).assignments, lambda: quoting, lambda: echoing)
+    pairs = reflections_side_by_side(runner, suite_of(runner).assignments, lambda: quoting, lambda: echoing)
     assert len({pair["before"] for pair in pairs}) == 4
     for pair in pairs:
         assert pair["after"] == pair["episode"]["final_observation"]

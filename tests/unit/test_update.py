@@ -79,7 +79,7 @@ def test_tree_and_plain_passes_give_the_same_gradient(architecture, action_kl, t
         load_recipe("kuhn", WEIGHTS | {"loss.action_kl": action_kl}),
     )
     model = load(path, finetune="full")
-    calls, learner = sampled_calls(model), Learner(model.network, recipe, Cluster())
+    calls, learner = sampled_calls(model), Learner(model.network, recipe.learning, Cluster())
     plain, reference = (AutoModelForCausalLM.from_pretrained(path).eval() for _ in range(2))
     if PRECISION == "fp32":  # bf16's rounding would move ratios across the clip
         drift(learner.weights.values())
@@ -93,7 +93,7 @@ def test_tree_and_plain_passes_give_the_same_gradient(architecture, action_kl, t
 @pytest.mark.parametrize("temperature", [0.6, 1.0])
 def test_trainer_and_sampler_agree_before_an_update(folder, temperature):
     model, recipe = load(folder), load_recipe("kuhn")
-    totals, _ = gradient(Learner(model.network, recipe, Cluster()), sampled_calls(model, temperature), recipe)
+    totals, _ = gradient(Learner(model.network, recipe.learning, Cluster()), sampled_calls(model, temperature), recipe)
     assert totals["logprob_gap"] / (totals["action_tokens"] + totals["reflection_tokens"]) < TOLERANCE / 10
     assert abs(totals["kl"]) < TOLERANCE
 
@@ -112,7 +112,7 @@ def test_the_gradient_is_the_same_for_any_split(folder, split):
     calls, found = sampled_calls(load(folder)), []
     for recipe in (load_recipe("kuhn", WEIGHTS), load_recipe("kuhn", WEIGHTS | split)):
         model = load(folder, activation_checkpointing=recipe.model.activation_checkpointing)
-        found.append(gradient(Learner(model.network, recipe, Cluster()), calls, recipe)[1])
+        found.append(gradient(Learner(model.network, recipe.learning, Cluster()), calls, recipe)[1])
     assert_close(*found)
 
 
@@ -120,13 +120,13 @@ def test_activation_checkpointing_recomputes(folder):
     model, recipe = load(folder, activation_checkpointing=True), load_recipe("kuhn", {"loss.reflection_kl": 0})
     calls, runs = sampled_calls(model), []
     model.network.layers()[0].mlp.register_forward_pre_hook(lambda *_: runs.append(1))
-    gradient(Learner(model.network, recipe, Cluster()), calls, recipe)
+    gradient(Learner(model.network, recipe.learning, Cluster()), calls, recipe)
     assert len(runs) == 2
 
 
 def test_out_of_memory_halves_the_pass_and_keeps_the_gradient(folder, monkeypatch):
     model, recipe = load(folder), load_recipe("kuhn", WEIGHTS)
-    calls, learner, run = sampled_calls(model), Learner(model.network, recipe, Cluster()), model.network.run
+    calls, learner, run = sampled_calls(model), Learner(model.network, recipe.learning, Cluster()), model.network.run
     expected = gradient(learner, calls, recipe)[1]
 
     def run_if_small(tokens, *rest):
@@ -145,7 +145,9 @@ def test_the_sampled_ids_are_trained_even_if_the_text_encodes_otherwise(folder):
     assert model.chat.text(spelt) == "bet" and spelt != model.chat.tokens("bet")
     record = Record(model.chat.tokens("You open."), spelt, (0.0,) * 3, 1.0, (None,) * 3)
     call = Call(Kind.ACTION, Prompt("", "", 1), Reply("bet", record=record), "bet")
-    loss = Learner(model.network, load_recipe("kuhn"), Cluster()).gradient(merge_calls([call]), Imitation(), 1)["loss"]
+    loss = Learner(model.network, load_recipe("kuhn").learning, Cluster()).gradient(
+        merge_calls([call]), Imitation(), 1
+    )["loss"]
     plain = plain_distributions(AutoModelForCausalLM.from_pretrained(folder), record)
     assert loss == pytest.approx(
         -sum(row[token].item() for row, token in zip(plain, spelt, strict=True)), rel=TOLERANCE
@@ -158,7 +160,7 @@ def test_logits_are_made_only_at_trained_positions_and_for_allowed_tokens(folder
     model.network.positions_per_chunk = 7
     model.network.head.register_forward_pre_hook(lambda _, inputs: free.append(len(inputs[0])))
     monkeypatch.setattr(model.network, "logits", lambda rows, tokens: sizes.append(len(rows)) or logits(rows, tokens))
-    gradient(Learner(model.network, recipe, Cluster()), calls, recipe)
+    gradient(Learner(model.network, recipe.learning, Cluster()), calls, recipe)
     records = [call.reply.record for call in calls]
     choices = {(r.prompt_ids + r.ids[:n], a) for r in records for n, a in enumerate(r.allowed) if not a or len(a) > 1}
     assert max(sizes) == 7 and sum(sizes) == len(choices)
@@ -169,7 +171,7 @@ def test_a_decision_made_500_times_costs_one_position(folder):
     model, recipe = load(folder), load_recipe("kuhn")
     asked = requests([Prompt("", "You open.", 1, choices=("pass", "bet"))], 500)
     calls = [Call(Kind.ACTION, asked[0].prompt, reply, reply.text, advantage=1.0) for reply in model.answer(asked)]
-    totals, _ = gradient(Learner(model.network, recipe, Cluster()), calls, recipe)
+    totals, _ = gradient(Learner(model.network, recipe.learning, Cluster()), calls, recipe)
     assert totals["merged_tokens"] == calls[0].reply.prompt_tokens
     assert totals["action_tokens"] == 500
 
@@ -191,7 +193,7 @@ def test_calls_of_8000_tokens_stay_within_the_budgets(folder):
     assert max(sizes) <= 1024 and len(model.sampler._cache) <= 9000
     recipe = load_recipe("kuhn", {"model.pass_tokens": 1024, "loss.reflection_kl": 0})
     calls = [Call(Kind.REFLECTION, p, reply, "", advantage=1.0) for p, reply in zip(prompts, replies, strict=True)]
-    totals, _ = gradient(Learner(model.network, recipe, Cluster()), calls, recipe)
+    totals, _ = gradient(Learner(model.network, recipe.learning, Cluster()), calls, recipe)
     assert 7900 < max(sizes) < 8100  # one call a pass
     assert totals["logprob_gap"] / totals["reflection_tokens"] < TOLERANCE
 
@@ -204,7 +206,7 @@ def test_truncated_sampling_is_refused(key):
 
 def test_a_gradient_that_is_not_finite_never_reaches_the_weights(folder):
     model, recipe = load(folder), load_recipe("kuhn")
-    learner = Learner(model.network, recipe, Cluster())
+    learner = Learner(model.network, recipe.learning, Cluster())
     before = [weight.clone() for weight in learner.weights.values()]
     examples = [replace(example, positive=float("inf")) for example in merge_calls(sampled_calls(model))]
     assert learner.step(examples, PolicyGradient(recipe.loss), 1, 0.1)["skipped_steps"] == 1
@@ -220,7 +222,7 @@ def test_the_fused_adapter_is_pefts_own(folder):
         for module in network.model.modules():
             if isinstance(module, lora.Linear) and not fused:
                 module.__class__ = lora.Linear
-        learner = Learner(network, recipe, Cluster())
+        learner = Learner(network, recipe.learning, Cluster())
         drift(learner.weights.values())
         found.append(gradient(learner, calls, recipe)[1])
     assert_close(*found)

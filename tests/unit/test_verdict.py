@@ -8,10 +8,9 @@ from random import Random
 from zlib import crc32
 
 import pytest
-from stand_ins import Puppet, runner_for
+from stand_ins import Puppet, runner_for, suite_of
 
 from mage.envs.protocol import Ceilings, Ending, Environment, Episode, Opponent, Step
-from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import judge
 
 DOORS = ("a", "b")
@@ -75,8 +74,8 @@ def runner_with(settings):
 def evaluated(agent, samples=16, settings=None, controls=("no-memory", "swapped"), **world):
     settings = {"episodes": 2, "eval.samples": samples, "training.max_failure_rate": 1, **(settings or {})}
     runner = replace(runner_with(tuple(settings.items())), environment=World(**world))
-    scored = Suite(runner).evaluate(agent(world.get("seed", 0)), controls)
-    return scored, judge(scored.summary, scored.controls, scored.leads, runner.recipe)
+    scored = suite_of(runner).evaluate(agent(world.get("seed", 0)), controls)
+    return scored, judge(scored.summary, scored.controls, scored.leads, runner.recipe.memory, runner.recipe.protocol)
 
 
 def claims(agent, runs=RUNS, **options):

@@ -6,10 +6,9 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from mage.config.agent import AgentSettings
+from mage.config.agent import AGENT_FILE, AgentSettings
 from mage.config.files import read_text, visible_files
 from mage.core.errors import InputError, suggest
-from mage.runs.checkpoint import AGENT_FILE
 
 log = logging.getLogger(__name__)
 

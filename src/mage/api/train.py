@@ -1,36 +1,13 @@
-"""Train: check the recipe and the folder, build the parts, run the loop, and score the result."""
+"""`mage.train`."""
 
-import glob
-import os
 from collections.abc import Mapping
-from dataclasses import replace
-from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mage.config.base import given_values
-from mage.config.files import visible_files
-from mage.config.loading import Origin, amend, load_with_origin
-from mage.config.model import STARTER
-from mage.config.names import short_name
-from mage.config.recipe import Recipe
-from mage.core.errors import InputError
-from mage.evaluation.guard import Holdout
-from mage.evaluation.suite import Suite
-from mage.models.remote.budget import Budget
-from mage.rollout.mix import resolve_mix
-from mage.rollout.pool import Pool
-from mage.rollout.runner import Runner
-from mage.rollout.schedule import TrainingTasks
-from mage.runs.assembly import open_runner
-from mage.runs.compatibility import check_resumable, continued, pin_latest, shipped_recipe
-from mage.runs.deriving import derived_recipe, under_recipe
-from mage.runs.folder import CONFIG, RUNS, RunFolder, is_checkpoint, read_config
-from mage.runs.resuming import warn_of_edits, with_stored_files
-from mage.training.stopping import StopSignal
-
-if TYPE_CHECKING:
-    from mage.training.loop import Progress
+from mage.config.loading import load_with_origin
+from mage.report.folders import write_own_report
+from mage.runs.launch import choose_folder, run_training
+from mage.runs.listeners import Listeners
 
 
 def train(
@@ -43,76 +20,4 @@ def train(
 ) -> Path:
     """Do what `mage train` does, and return the run folder. `overrides` maps dotted keys to values."""
     settings, origin = load_with_origin(recipe, overrides, config)
-    return run_training(settings, choose_folder(recipe, out, resume), resume, origin=origin).path
-
-
-def choose_folder(recipe: str | Path, out: str | Path | None, resume: bool) -> Path:
-    """`out`, or a folder under ./runs named after the recipe: a new one, or the newest to resume."""
-    if out:
-        return Path(out).expanduser()
-    path = Path(recipe)
-    if resume and path.name == CONFIG and (path.parent / "checkpoints").is_dir():
-        return path.parent
-    name = short_name(recipe)
-    earlier = [run for run in RUNS.glob(f"{glob.escape(name)}-{'[0-9]' * 8}-*") if RunFolder(run).exists]
-    if resume and earlier:
-        return max(earlier)
-    if resume:
-        raise InputError(f"There is no run of {name} under {RUNS.resolve()} to resume. Name one with --out.")
-    return RUNS / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-
-
-def check_trainable(runner: Runner) -> None:
-    """Find bad input now, not after the model has loaded or the run has ended."""
-    recipe = runner.recipe
-    if recipe.model.base_url:
-        raise InputError("A served model cannot be trained. Remove model.base_url, or use mage eval.")
-    if recipe.eval.save_playbook:
-        raise InputError("Training does not use eval.save_playbook. Give it to mage eval --checkpoint afterwards.")
-    TrainingTasks(runner.environment, recipe)
-    Pool(runner.environment, resolve_mix(runner.environment, recipe.population), recipe.population.evolution)
-    _ = Suite(runner).assignments, recipe.guard.every and Holdout(runner)
-
-
-def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
-    if is_checkpoint(folder.path):
-        raise InputError(
-            f"{folder.path} is a checkpoint. Resume its run folder, or begin a new run with training.start_from."
-        )
-    if folder.exists and resume:
-        check_resumable(read_config(folder.path)[0], recipe, folder.path)
-    elif folder.exists:
-        raise InputError(f"{folder.path} already holds a run. Add --resume to continue it, or use another --out.")
-    elif visible_files(folder.path):
-        raise InputError(f"{folder.path} is not empty and is not a run. Use another --out.")
-
-
-def run_training(
-    recipe: Recipe, path: Path, resume: bool, progress: "Progress" = lambda *_: None, origin: Origin | None = None
-) -> RunFolder:
-    """With no `origin`, every key that was given counts as the user's own."""
-    folder, origin = RunFolder(path), origin or Origin(None, given_values(recipe))
-    stored, began_from = None, origin.shipped
-    if resume and folder.exists:
-        stored, versions = read_config(path)
-        began_from = shipped_recipe(stored, versions)
-        recipe = continued(stored, began_from, recipe, origin)
-    if recipe.model.name != STARTER and Path(recipe.model.name).expanduser().is_dir():
-        recipe = amend(recipe, {"model.name": str(Path(recipe.model.name).expanduser().resolve())})
-    recipe = pin_latest(recipe, stored)
-    if os.environ.get("RANK", "0") == "0":
-        _check_folder(folder, recipe, resume)
-    briefed_from = with_stored_files(recipe, folder) if stored else recipe
-    stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with stop.listening(), open_runner(briefed_from, budget) as runner:
-        runner = replace(runner, recipe=recipe)
-        if stored:
-            warn_of_edits(recipe, runner.prompter, folder)
-        check_trainable(runner)
-        with stop.deferred():  # an import cannot be broken off cleanly
-            from mage.runs.run import Run  # imports torch, which takes seconds
-
-        if not stored:
-            runner = under_recipe(runner, derived_recipe(runner, recipe))
-        run = Run(runner, folder, budget, progress, stop, began_from)
-        return run.complete(lambda each: _check_folder(each, recipe, resume))
+    return run_training(settings, choose_folder(recipe, out, resume), resume, Listeners(write_own_report), origin).path

@@ -57,10 +57,12 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the recipe and estimate its memory.")] = False,
 ) -> None:
     """Train an agent, then score it against ceilings and controls."""
-    from mage.api.train import choose_folder, run_training
     from mage.cli import summaries
     from mage.cli.terminal import progress_bar
     from mage.config.loading import load_with_origin, parse_overrides
+    from mage.report.folders import write_own_report
+    from mage.runs.launch import choose_folder, run_training
+    from mage.runs.listeners import Listeners
 
     settings, origin = load_with_origin(recipe, parse_overrides(overrides or ()), config)
     if dry_run:
@@ -69,7 +71,9 @@ def train(
         summaries.show_plan(plan(settings))
         return
     with progress_bar() as progress:
-        folder = run_training(settings, choose_folder(recipe, out, resume), resume, progress, origin)
+        folder = run_training(
+            settings, choose_folder(recipe, out, resume), resume, Listeners(write_own_report, progress), origin
+        )
     if os.environ.get("RANK", "0") == "0" and (results := folder.results()):
         summaries.show_results(results, folder.path)
 
@@ -114,10 +118,10 @@ def evaluate(
 @app.command()
 def ceiling(recipe: RecipeName, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Compute the best possible last episode: with no memory, with memory, and knowing the opponent."""
-    from mage.api.evaluate import ceiling
     from mage.cli.summaries import show_ceilings
     from mage.cli.terminal import print_json, quiet_stdout
     from mage.config.loading import load_recipe, parse_overrides
+    from mage.runs.scoring import ceiling
 
     with quiet_stdout():
         values = ceiling(load_recipe(recipe, parse_overrides(overrides or ())))
@@ -132,8 +136,8 @@ def play(
     as_json: AsJson = False,
 ) -> None:
     """Play an episode as the agent, or with --checkpoint, play against it and read its reflections."""
-    from mage.api.play import play_as_agent, play_as_opponent
     from mage.cli.person import JsonPerson, TerminalPerson
+    from mage.cli.play import play_as_agent, play_as_opponent
     from mage.cli.terminal import quiet_stdout
     from mage.config.loading import load_recipe
 
@@ -162,7 +166,7 @@ def compare(
     """Train and score methods or settings across seeds, on the same tasks."""
     from mage.cli.summaries import show_comparison
     from mage.cli.terminal import progress_bar
-    from mage.compare.jobs import compare
+    from mage.comparison.jobs import compare
 
     with progress_bar() as progress:
         comparison = compare(recipe, overrides or [], methods, vary or [], seeds, out, progress)
@@ -177,8 +181,8 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page."""
-    from mage.api.report import report
     from mage.cli.terminal import say
+    from mage.report.folders import report
 
     say(f"Wrote {report(runs, out)}")
 
@@ -189,8 +193,8 @@ def export(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
 ) -> None:
     """Write a folder that transformers or peft loads, with the prompts and settings."""
-    from mage.api.export import export
     from mage.cli.terminal import say
+    from mage.runs.export import export
 
     export(run, folder)
     say(f"Wrote {folder}")
@@ -199,7 +203,7 @@ def export(
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write a starter environment."""
-    from mage.api.init import init
+    from mage.cli.init import init
     from mage.cli.terminal import say
 
     for path in init(folder):
@@ -212,7 +216,7 @@ def check_env(
     overrides: Overrides = None,
 ) -> None:
     """Check an environment against the protocol."""
-    from mage.api.catalogue import check
+    from mage.api.check import check
     from mage.cli.terminal import say
     from mage.config.loading import parse_overrides
 
@@ -227,7 +231,7 @@ def check_env(
 @app.command("list")
 def list_all() -> None:
     """List the recipes, environments and methods."""
-    from mage.api.catalogue import catalogue
+    from mage.cli.catalogue import catalogue
     from mage.cli.terminal import show_table
 
     for heading, entries in catalogue().items():

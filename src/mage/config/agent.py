@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from mage.config.base import Settings
 
 Language = Literal["en", "zh"]
+AGENT_FILE = "agent.json"  # these settings, in a checkpoint or an export
 
 
 class MemorySettings(Settings):

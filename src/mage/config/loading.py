@@ -12,7 +12,8 @@ from mage.config.base import S, given_values, validate
 from mage.config.files import MAX_DEPTH, parse_yaml, read_mapping
 from mage.config.layers import Layer, Weights, lookup, merge, restricted, stack, tidy
 from mage.config.names import SHIPPED, locate, shipped_recipes
-from mage.config.recipe import OpponentSettings, Recipe
+from mage.config.recipe import Recipe
+from mage.config.rollout import OpponentSettings
 from mage.config.stored import stored_settings
 from mage.core.errors import InputError
 

@@ -1,137 +1,24 @@
-"""A recipe: every setting of a run."""
+"""A recipe: every setting of a run. Inner layers take one part of it: `agent`, `rollout`, `eval` or `learning`."""
 
 from typing import Literal, Self
 
-from pydantic import (
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from mage.config.agent import AgentSettings
-from mage.config.base import Settings
-from mage.config.model import STARTER, ModelSettings, SamplingSettings, ServingSettings, Url
+from mage.config.evaluation import EvalSettings
+from mage.config.model import STARTER, ModelSettings, SamplingSettings, ServingSettings
+from mage.config.rollout import EnvSettings, PopulationSettings, ProtocolSettings, RolloutSettings
 from mage.config.training import (
     CreditSettings,
-    Fraction,
     GuardSettings,
+    LearningSettings,
     LoggingSettings,
     LossSettings,
     TrainingSettings,
     WarmStartSettings,
 )
 
-Seat = Literal["first", "second", "both"]
 Method = Literal["mage", "literal", "lamer", "grpo", "gigpo", "react", "reflexion", "amem"]
-
-
-class EnvSettings(Settings):
-    """Any other key is an option of the environment, which checks it."""
-
-    model_config = ConfigDict(extra="allow")
-
-    name: str
-    """A name from `mage list`, `openspiel:GAME`, an adapter, `file.py:Class` or `module:Class`."""
-    timeout: PositiveFloat = 120
-    """Seconds that your code may take for any one call, its import and constructor included."""
-
-
-class OpponentSettings(Settings):
-    """Any other key is a parameter of the environment's script, or of your class."""
-
-    model_config = ConfigDict(extra="allow")
-
-    type: str | None = None
-    """The type that shares statistics; null makes the name its type."""
-    player: str | None = None
-    """Your own class, as `file.py:Class` or `module:Class`."""
-    checkpoint: str | None = None
-    """A run, checkpoint or export that plays, frozen."""
-    model: str | None = None
-    """A model that plays: served if `base_url` is set."""
-    base_url: Url | None = None
-    """Its OpenAI-compatible endpoint."""
-    persona: str = ""
-    """Text added to that model's rules."""
-
-    @model_validator(mode="after")
-    def _one_player(self) -> Self:
-        if sum(map(bool, (self.player, self.checkpoint, self.model))) > 1:
-            raise ValueError("give only one of player, checkpoint and model")
-        if (self.base_url or self.persona) and not self.model:
-            raise ValueError("base_url and persona need a model")
-        if self.model_extra and (self.model or self.checkpoint):
-            raise ValueError(f"a model takes no parameters, but got {', '.join(self.model_extra)}")
-        return self
-
-    @property
-    def scripted(self) -> bool:
-        return not (self.player or self.checkpoint or self.model)
-
-
-class EvolutionSettings(Settings):
-    enabled: bool = False
-    """Let the pool evolve."""
-    size: PositiveInt = 10
-    """Opponents in the pool."""
-    every: PositiveInt = 10
-    """Epochs between generations."""
-    updates_per_epoch: PositiveInt = 1
-    """An epoch is this many updates."""
-    remove: Fraction = 0.2
-    """The least fit share of the pool, which is removed."""
-    mutate: Fraction = 0.3
-    """The share of the survivors that is mutated."""
-    add: Fraction = 0.1
-    """Newcomers, as a share of the pool."""
-    fitness: Literal["strength", "regret"] = "strength"
-    """How well an opponent does against the agent, or how much the agent leaves on the table."""
-
-
-class PopulationSettings(Settings):
-    mix: dict[str, NonNegativeFloat] | None = None
-    """Weights by opponent name or type; null takes the environment's own."""
-    opponents: dict[str, OpponentSettings] = Field(default_factory=dict)
-    """Your own opponents, by name."""
-    seat: Seat = "both"
-    """Where the agent sits in training."""
-    switch_probability: Fraction = 0.0
-    """The share of groups whose opponent is replaced before a random later episode."""
-    evolution: EvolutionSettings = EvolutionSettings()
-
-
-class ProtocolSettings(Settings):
-    stop_at_win: bool = False
-    """End a meta-episode at its first win."""
-    replay_deal: bool = False
-    """Give every episode the chance events of the first."""
-    reward_scale: PositiveFloat = 1.0
-    """A factor on rewards in training. Scores are reported without it."""
-
-
-class EvalSettings(Settings):
-    samples: PositiveInt = 1000
-    """Test meta-episodes, over all opponents and seats."""
-    mix: dict[str, NonNegativeFloat] | None = None
-    """The test opponents; null takes `population.mix`."""
-    seat: Seat = "both"
-    """Where the agent sits."""
-    episodes: PositiveInt | None = None
-    """Episodes in a test meta-episode; null takes `episodes`."""
-    temperature: NonNegativeFloat = 0.0
-    """0 decodes greedily."""
-    exact: bool = True
-    """Enumerate every deal in place of sampling, where the game is small and decoding is greedy."""
-    controls: bool = True
-    """Score both controls too, at the end of training."""
-    switch_at: int | None = Field(default=None, ge=2)
-    """Replace the opponent with one of another type before this episode."""
-    save_playbook: str | None = None
-    """Write what the first test meta-episode learnt to this file."""
 
 
 class Recipe(AgentSettings):
@@ -190,3 +77,23 @@ class Recipe(AgentSettings):
         if self.prompts.brief is None:
             fields["prompts"] = self.prompts.model_copy(update={"brief": self.model.name == STARTER})
         return AgentSettings(**fields)
+
+    @property
+    def rollout(self) -> RolloutSettings:
+        return RolloutSettings(self.env, self.episodes, self.population, self.protocol, self.training.max_failure_rate)
+
+    @property
+    def learning(self) -> LearningSettings:
+        return LearningSettings(
+            seed=self.seed,
+            model=self.model,
+            sampling=self.sampling,
+            warm_start=self.warm_start,
+            training=self.training,
+            credit=self.credit,
+            loss=self.loss,
+            guard=self.guard,
+            logging=self.logging,
+            holdout_temperature=self.eval.temperature,
+            needs_reference=self.needs_reference,
+        )

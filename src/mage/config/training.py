@@ -1,10 +1,12 @@
 """How the agent is trained."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mage.config.base import Settings
+from mage.config.model import ModelSettings, SamplingSettings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -131,3 +133,20 @@ class LoggingSettings(Settings):
     """Also write TensorBoard events, in the run folder."""
     wandb_project: str | None = None
     """Also log to this Weights & Biases project."""
+
+
+@dataclass(frozen=True)
+class LearningSettings:
+    """The part of a recipe that the training loop needs, besides what its runner has."""
+
+    seed: int
+    model: ModelSettings
+    sampling: SamplingSettings
+    warm_start: WarmStartSettings
+    training: TrainingSettings
+    credit: CreditSettings
+    loss: LossSettings
+    guard: GuardSettings
+    logging: LoggingSettings
+    holdout_temperature: float
+    needs_reference: bool

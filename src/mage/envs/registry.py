@@ -14,7 +14,7 @@ from typing import Any, cast
 from mage.config.agent import Language
 from mage.config.base import validate
 from mage.config.names import ENTRY_POINTS, built_in, installed
-from mage.config.recipe import EnvSettings
+from mage.config.rollout import EnvSettings
 from mage.core.errors import InputError, RunError, suggest
 from mage.envs.deadlines import Function
 from mage.envs.failures import UserCodeError, describe_error

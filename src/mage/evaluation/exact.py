@@ -45,7 +45,7 @@ class _Path:
 
 
 def is_enumerable(runner: Runner, tasks: Sequence[Task]) -> bool:
-    protocol = runner.recipe.protocol
+    protocol = runner.settings.protocol
     if protocol.replay_deal or protocol.stop_at_win or any(t.opponent and not t.opponent.scripted for t in tasks):
         return False
     return runner.environment.start_enumerated(tasks[0], _Path()) is not None
@@ -64,7 +64,7 @@ def _every_episode(
         except (InputError, RunError):
             raise
         except Exception as error:  # no outcome can be left out of an exact sum
-            raise RunError(f"Exact evaluation of {runner.recipe.env.name} failed: {describe_error(error)}") from None
+            raise RunError(f"Exact evaluation of {runner.settings.env.name} failed: {describe_error(error)}") from None
         for (situation, path), played, agent in zip(frontier, results, agents, strict=True):
             if path.probability:
                 yield situation, path.probability, played, agent.memory

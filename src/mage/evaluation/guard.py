@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mage.agent.policy import Policy
+from mage.config.training import GuardSettings
 from mage.core.errors import InputError
 from mage.core.figures import readable
 from mage.evaluation.questions import read_questions, score_questions
@@ -60,12 +61,12 @@ def measure_fall(part: str, best: Sequence[float | None], now: Sequence[float | 
 class Holdout:
     """Validation tasks, and the user's questions."""
 
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.settings = runner, runner.recipe.guard
-        recipe, environment = runner.recipe, runner.environment
-        mix = resolve_mix(environment, recipe.population, self.settings.mix, "guard.mix")
-        seats = seats_of(environment, recipe.population.seat)
-        self.assignments = fixed_set(environment, "validation", mix, seats, self.settings.samples, recipe.episodes)
+    def __init__(self, runner: Runner, settings: GuardSettings) -> None:
+        self.runner, self.settings = runner, settings
+        rollout, environment = runner.settings, runner.environment
+        mix = resolve_mix(environment, rollout.population, self.settings.mix, "guard.mix")
+        seats = seats_of(environment, rollout.population.seat)
+        self.assignments = fixed_set(environment, "validation", mix, seats, self.settings.samples, rollout.episodes)
         self.questions = read_questions(Path(self.settings.questions)) if self.settings.questions else []
 
     def score(self, policy: Policy, share: slice = slice(None)) -> Scores:
@@ -74,7 +75,7 @@ class Holdout:
         self.runner.without_failures(played)
         scores: Scores = {REWARD: [None if meta.failure else meta.episodes[-1].reward for meta in played]}
         if self.questions:
-            thinking = self.runner.recipe.prompts.thinking_tokens
+            thinking = self.runner.prompter.settings.prompts.thinking_tokens
             scores[GENERAL] = score_questions(self.questions[share], policy, thinking)
         return scores
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from mage.agent.policy import Policy
+from mage.config.evaluation import EvalSettings
 from mage.envs.protocol import Ceilings, Ending, Task
 from mage.evaluation import failures
 from mage.evaluation.ceilings import ceilings, headroom
@@ -71,16 +72,20 @@ class Evaluation:
 
 
 class Suite:
-    def __init__(self, runner: Runner) -> None:
-        self.runner, self.settings = runner, runner.recipe.eval
-        self.episodes = self.settings.episodes or runner.recipe.episodes
-        self.mix = resolve_mix(runner.environment, runner.recipe.population, self.settings.mix, "eval.mix")
+    def __init__(self, runner: Runner, settings: EvalSettings) -> None:
+        self.runner, self.settings = runner, settings
+        self.episodes = self.settings.episodes or runner.settings.episodes
+        self.mix = resolve_mix(runner.environment, runner.settings.population, self.settings.mix, "eval.mix")
         self.seats = seats_of(runner.environment, self.settings.seat)
 
     @cached_property
     def assignments(self) -> list[Assignment]:
         samples, switch_at = self.settings.samples, self.settings.switch_at
         return fixed_set(self.runner.environment, "test", self.mix, self.seats, samples, self.episodes, switch_at)
+
+    def check(self) -> None:
+        """Raise now if the test set cannot be built."""
+        _ = self.assignments
 
     @cached_property
     def ceilings(self) -> Ceilings | None:
@@ -133,7 +138,7 @@ class Suite:
         return Evaluation(self._summary(outcomes, played), played, outcomes)
 
     def _summary(self, outcomes: Sequence[Outcome], played: Sequence[MetaEpisode] | None) -> dict[str, Any]:
-        environment, protocol, exact = self.runner.environment, self.runner.recipe.protocol, played is None
+        environment, protocol, exact = self.runner.environment, self.runner.settings.protocol, played is None
         extent = None if exact else extent_of(outcomes)
         rows = episode_rows(outcomes, extent)
         last = rows[-1]

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
-from mage.config.recipe import Recipe
+from mage.config.agent import MemorySettings
+from mage.config.rollout import ProtocolSettings
 from mage.core.figures import readable
 from mage.envs.protocol import Ceilings
 from mage.evaluation.ceilings import headroom
@@ -43,7 +44,8 @@ class _Evidence:
     own: Json
     controls: Mapping[str, Json]
     leads: Mapping[str, Json]
-    recipe: Recipe
+    memory: MemorySettings
+    protocol: ProtocolSettings
 
     @property
     def failures(self) -> int:
@@ -91,7 +93,7 @@ def _despite_a_tie(evidence: _Evidence, unbeaten: list[str], above_ceiling: bool
 
 def _decide(evidence: _Evidence, case: Case) -> Verdict:
     own, scored = evidence.own, list(evidence.leads)
-    remembers = evidence.recipe.memory.mode != "none"
+    remembers = evidence.memory.mode != "none"
     if evidence.adaptation_above(1.0 if remembers else 0.0, "worst"):
         reason = "The last episode scores more than this agent possibly can. Look for a leak of hidden state."
         return Verdict("no", "Above the ceiling", reason)
@@ -101,7 +103,7 @@ def _decide(evidence: _Evidence, case: Case) -> Verdict:
     if unbeaten := evidence.unbeaten(case):
         return _despite_a_tie(evidence, unbeaten, above_ceiling)
     # Stopping at a win makes the last episode played look better, with no learning at all.
-    improves = is_gain(own["over_first_episode"]) and not evidence.recipe.protocol.stop_at_win
+    improves = is_gain(own["over_first_episode"]) and not evidence.protocol.stop_at_win
     # An enumeration cannot drift or be lucky, so its first episode is a control. Sampled play needs a real one.
     if above_ceiling and ("swapped" in scored or (own["exact"] and improves)):
         reason = "Its last episode earns more than any agent without memory can"
@@ -173,10 +175,16 @@ def _notes(evidence: _Evidence) -> list[str]:
     return notes
 
 
-def judge(own: Json, controls: Mapping[str, Json], leads: Mapping[str, Json], recipe: Recipe) -> dict[str, Any]:
+def judge(
+    own: Json,
+    controls: Mapping[str, Json],
+    leads: Mapping[str, Json],
+    memory: MemorySettings,
+    protocol: ProtocolSettings,
+) -> dict[str, Any]:
     """From the agent's summary, its controls' and its leads. Only the controls of memory count."""
     counted = [name for name in get_args(Control) if name in controls]
-    if recipe.protocol.stop_at_win and "failure_bounds" not in own:
+    if protocol.stop_at_win and "failure_bounds" not in own:
         counted = [name for name in counted if name != "swapped"]  # release 0.1.0 lent it blank memories
-    evidence = _Evidence(own, {n: controls[n] for n in counted}, {n: leads[n] for n in counted}, recipe)
+    evidence = _Evidence(own, {n: controls[n] for n in counted}, {n: leads[n] for n in counted}, memory, protocol)
     return asdict(replace(_verdict(evidence), notes=_notes(evidence)))

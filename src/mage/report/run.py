@@ -39,7 +39,7 @@ class ReportedRun:
     def verdict(self) -> Json:
         if results := self.results:
             return results.get("verdict") or judge(
-                results["after"], results["controls"], results["gain_over"], self.recipe
+                results["after"], results["controls"], results["gain_over"], self.recipe.memory, self.recipe.protocol
             )
         reason = "Test scores, controls and ceilings appear when the run ends."
         if self.metrics:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
-from mage.config.recipe import PopulationSettings
+from mage.config.rollout import PopulationSettings
 from mage.core.errors import InputError, suggest
 from mage.envs.protocol import Environment, Opponent
 

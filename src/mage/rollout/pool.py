@@ -8,7 +8,7 @@ from itertools import cycle
 from random import Random
 from typing import Any
 
-from mage.config.recipe import EvolutionSettings
+from mage.config.rollout import EvolutionSettings
 from mage.core.errors import InputError
 from mage.envs.protocol import Environment, Opponent
 from mage.rollout.mix import Mix

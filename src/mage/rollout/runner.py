@@ -9,7 +9,7 @@ from typing import Any, cast
 from mage.agent.conversation import Call, ContextOverflowError, Conversation, ModelError
 from mage.agent.policy import Policy
 from mage.agent.prompter import Prompter
-from mage.config.recipe import Recipe
+from mage.config.rollout import RolloutSettings
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.envs.failures import UserCodeError, describe_error
@@ -48,11 +48,11 @@ class Runner:
 
     environment: Environment
     prompter: Prompter
-    recipe: Recipe
+    settings: RolloutSettings
     players: Mapping[str, Player] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        env = self.recipe.env
+        env = self.settings.env
         object.__setattr__(self, "environment", supervise(self.environment, env.name, env.timeout))
 
     @property
@@ -64,7 +64,7 @@ class Runner:
         return replace(self, players=players)
 
     def play(self, assignments: Sequence[Assignment], policy: Policy) -> list[MetaEpisode]:
-        bearable = max(FEW_TIMEOUTS, self.recipe.training.max_failure_rate * len(assignments))
+        bearable = max(FEW_TIMEOUTS, self.settings.max_failure_rate * len(assignments))
         most_timeouts = self._supervised.supervisor.timeouts + bearable
         return self.drive([self._meta_episode(assignment, most_timeouts) for assignment in assignments], policy)
 
@@ -78,7 +78,7 @@ class Runner:
         return [meta for meta in played if not meta.failure]
 
     def check_failure_rate(self, failed: int, total: int, example: str) -> None:
-        if failed and (failed == total or failed > self.recipe.training.max_failure_rate * total):
+        if failed and (failed == total or failed > self.settings.max_failure_rate * total):
             raise RunError(
                 f"The system failed in {failed} of {total} meta-episodes, more than "
                 f"training.max_failure_rate allows. The first: {example}"
@@ -97,7 +97,7 @@ class Runner:
                 raise
             meta.failure = Ending.ENVIRONMENT_ERROR
             task = meta.task.item or meta.task.seed
-            meta.failure_message = f"{self.recipe.env.name}, task {task}: {describe_error(error)}"
+            meta.failure_message = f"{self.settings.env.name}, task {task}: {describe_error(error)}"
         if meta.failure:
             self._check_alive(most_timeouts)
         return meta
@@ -114,7 +114,7 @@ class Runner:
             )
 
     def _episodes(self, meta: MetaEpisode) -> Process[None]:
-        assignment, protocol = meta.assignment, self.recipe.protocol
+        assignment, protocol = meta.assignment, self.settings.protocol
         agent, rival = Conversation(self.prompter), None
         for number, task in enumerate(assignment.tasks):
             if assignment.memories is not None:
@@ -147,7 +147,7 @@ class Runner:
         slow = self.environment.workers > 0
         with closing_episode((yield start) if slow else start()) as episode:
             played = yield from self._turns(episode, agent, key, rival)
-            won = self.recipe.protocol.stop_at_win and played.ending is Ending.WIN
+            won = self.settings.protocol.stop_at_win and played.ending is Ending.WIN
             if rival and (seen := episode.opponent_ending()):
                 transcript = rival.transcript(seen.observation, seen.reward)
                 yield from rival.end_episode(transcript, derive(key, _OPPONENT, _REFLECTING), episode)

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, get_args
 
 from mage.config.base import Settings
-from mage.config.recipe import Recipe, Seat
+from mage.config.rollout import RolloutSettings, Seat
 from mage.core.errors import InputError
 from mage.core.keys import derive
 from mage.envs.protocol import Environment, Split, Task
@@ -51,19 +51,19 @@ def _switching(task: Task, episodes: int, switch_at: int | None, mix: Mix, rng: 
 
 
 class TrainingTasks:
-    def __init__(self, environment: Environment, recipe: Recipe) -> None:
-        self._recipe, self._items = recipe, _items(environment, "train")
-        self._seats = seats_of(environment, recipe.population.seat)
+    def __init__(self, environment: Environment, settings: RolloutSettings) -> None:
+        self._settings, self._items = settings, _items(environment, "train")
+        self._seats = seats_of(environment, settings.population.seat)
 
     def groups(self, key: int, groups: Iterable[int], members: int, mix: Mix) -> list[Assignment]:
         """Each group depends on `key` and its own number alone, so any rank can play it."""
-        assignments, episodes = [], self._recipe.episodes
+        assignments, episodes = [], self._settings.episodes
         for group in groups:
             rng = Random(chance := derive(key, group))
             item = rng.choice(self._items) if self._items else None
             opponent, seat = opponent_at(mix, rng.random()), rng.choice(self._seats)
             task = Task(task_seed("train", chance), "train", item, opponent, seat)
-            switches = episodes > 1 and rng.random() < self._recipe.population.switch_probability
+            switches = episodes > 1 and rng.random() < self._settings.population.switch_probability
             tasks = _switching(task, episodes, rng.randint(2, episodes) if switches else None, mix, rng)
             assignments += [Assignment(tasks, chance, derive(chance, "member", n), group) for n in range(members)]
         return assignments

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 from mage.config.loading import amend
 from mage.config.model import ModelSettings
-from mage.config.recipe import OpponentSettings, Recipe
+from mage.config.recipe import Recipe
+from mage.config.rollout import OpponentSettings
 from mage.core.errors import InputError
 from mage.envs.protocol import Environment
 from mage.envs.registry import import_class, load, make_environment
@@ -51,4 +52,4 @@ def open_runner(recipe: Recipe, budget: Budget | None = None, with_players: bool
     with closing(make_environment(recipe.env, recipe.language)) as environment:
         names = [opponent.name for opponent in roster(environment, recipe.population) if not opponent.scripted]
         players = {name: _player(name, recipe, environment, budget) for name in names if with_players}
-        yield Runner(environment, make_prompter(recipe.agent, environment.rules), recipe, players)
+        yield Runner(environment, make_prompter(recipe.agent, environment.rules), recipe.rollout, players)

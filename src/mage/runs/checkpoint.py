@@ -13,7 +13,6 @@ from mage.core.errors import InputError
 from mage.runs.versions import NewerFormatError, read_json, stamped
 
 MANIFEST = "manifest.json"
-AGENT_FILE = "agent.json"
 STATE = "state.json"
 WEIGHTS = "weights.safetensors"
 WRITER = "writer.safetensors"  # under training.freeze_writer

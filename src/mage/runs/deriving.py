@@ -28,13 +28,15 @@ def derived_recipe(runner: Runner, recipe: Recipe, model_config: Any = None) -> 
     if not recipe.derive or not (recipe.training.updates or recipe.warm_start.steps):
         return recipe
     source = read_config(find_checkpoint(recipe.training.start_from).path)[0] if recipe.training.start_from else None
-    return derived(recipe, survey(runner), _pretrained(recipe.model, model_config), source)
+    return derived(
+        recipe, survey(runner, recipe.warm_start.reflect_hook), _pretrained(recipe.model, model_config), source
+    )
 
 
 def under_recipe(runner: Runner, recipe: Recipe) -> Runner:
-    if recipe == runner.recipe:
-        return runner
-    return replace(runner, recipe=recipe, prompter=make_prompter(recipe.agent, runner.environment.rules))
+    if recipe.agent != runner.prompter.settings:
+        runner = replace(runner, prompter=make_prompter(recipe.agent, runner.environment.rules))
+    return replace(runner, settings=recipe.rollout)
 
 
 def derived_values(asked: Recipe, recipe: Recipe) -> dict[str, Any]:

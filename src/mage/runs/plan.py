@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
-from mage.api.train import check_trainable
 from mage.config.loading import amend
 from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
@@ -24,10 +23,11 @@ from mage.rollout.scripted import Script, random_action
 from mage.runs.assembly import open_runner
 from mage.runs.compatibility import pin_latest, starting_point
 from mage.runs.deriving import derived_recipe, derived_values, under_recipe
+from mage.runs.footprint import Footprint, estimate
+from mage.runs.launch import check_trainable
 from mage.runs.policies import stored_agent
 from mage.runs.run import check_context
 from mage.training.cluster import Cluster, warn_of_idle_ranks, world_size
-from mage.training.footprint import Footprint, estimate
 from mage.training.warm_start import Demonstrations
 
 log = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ def _gigabytes(size: float) -> str:
 
 def _with_stand_ins(runner: Runner) -> Runner:
     """Check that the opponents can be found, and let scripts play in place of models."""
-    opponents = runner.recipe.population.opponents
+    opponents = runner.settings.population.opponents
     for defined in opponents.values():
         if defined.checkpoint:
             stored_agent(defined.checkpoint)
         if defined.player:
-            import_class(defined.player, runner.recipe.env.timeout)
+            import_class(defined.player, runner.settings.env.timeout)
     stand_in = Player(Script(runner.prompter, random_action), runner.prompter)
     return replace(runner, players={name: stand_in for name, defined in opponents.items() if not defined.scripted})
 
@@ -90,7 +90,8 @@ def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
     chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
     plain = {"memory.retrieval": False} | ({"memory.playbook_from": None} if chooses else {})
     with open_runner(amend(recipe, plain), with_players=False) as runner:
-        check_trainable(runner := _with_stand_ins(runner))
+        runner = _with_stand_ins(runner)
+        check_trainable(runner, recipe)
         is_starter = recipe.model.name == STARTER
         config, tokenizer = (None, None) if is_starter else _pretrained(recipe.model)
         if is_starter or config:
@@ -100,7 +101,7 @@ def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
         if is_starter and source:
             config, tokenizer = _pretrained(settings.model_copy(update={"name": str(source.path)}))
         elif is_starter:
-            tokenizer = train_tokenizer(Demonstrations(runner).texts(), settings.starter)
+            tokenizer = train_tokenizer(Demonstrations(runner, recipe.learning).texts(), settings.starter)
             config = starter_config(settings.starter, len(tokenizer))
         if config and tokenizer:
             check_context(runner, Chat(tokenizer), settings.context_limit(config.get_text_config()))

@@ -10,7 +10,7 @@ from mage.agent.memory import BLANK
 from mage.agent.playbook import library_files, save_playbook
 from mage.agent.policy import Policy
 from mage.agent.prompter import Prompter
-from mage.config.agent import AgentSettings
+from mage.config.agent import AGENT_FILE, AgentSettings
 from mage.config.base import Settings, validate
 from mage.config.layers import merge
 from mage.config.loading import amend
@@ -20,7 +20,7 @@ from mage.config.stored import implied_settings, stored_paths
 from mage.core.atomic import encode, to_json
 from mage.core.errors import InputError
 from mage.models.remote.budget import Budget
-from mage.runs.checkpoint import AGENT_FILE, MANIFEST, WEIGHTS, WRITER
+from mage.runs.checkpoint import MANIFEST, WEIGHTS, WRITER
 from mage.runs.folder import find_checkpoint
 from mage.runs.versions import read_json, stamped
 

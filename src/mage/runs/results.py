@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, get_args
 
 from mage.agent.policy import Policy
+from mage.config.recipe import Recipe
 from mage.evaluation.controls import Control
 from mage.evaluation.diagnosis import Row, diagnose, tasks_differ
 from mage.evaluation.suite import Evaluation, Suite
@@ -21,13 +22,14 @@ if TYPE_CHECKING:
 
 def final_results(
     runner: Runner,
+    recipe: Recipe,
     model_at: "Callable[[int], LocalModel]",
     update: int,
     rows: Sequence[Row],
     progress: "Callable[[int, int], None]",
 ) -> dict[str, Any]:
     """`model_at` gives the model with the weights of an update, and `rows` are the run's metrics."""
-    suite, recipe = Suite(runner), runner.recipe
+    suite = Suite(runner, recipe.eval)
 
     @lru_cache(maxsize=1)  # the one model holds the weights that were asked for last
     def policy_at(update: int) -> Policy:
@@ -40,7 +42,9 @@ def final_results(
     controls = get_args(Control) if has_memory and recipe.eval.controls else ()
     scores: dict[str, Evaluation] = {}
     samples = {}
-    stages = [("before", untrained, ())] * (update > 0) + [("after", trained, controls)]
+    stages = [("after", trained, controls)]
+    if update > 0:
+        stages.insert(0, ("before", untrained, ()))
     total = len(stages) + writer_learnt
     for done, (name, source, its_controls) in enumerate(stages):
         progress(done, total)
@@ -57,7 +61,7 @@ def final_results(
     over_before = {"before": after.gain_over(scores["before"])} if "before" in scores else {}
     return {
         "update": update,
-        "verdict": judge(after.summary, after.controls, after.leads, recipe),
+        "verdict": judge(after.summary, after.controls, after.leads, recipe.memory, recipe.protocol),
         "diagnosis": diagnose(after, rows, tasks_differ(runner, suite.assignments)),
         "after": after.summary,
         "before": scores.get("before", after).summary,

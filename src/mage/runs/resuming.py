@@ -7,10 +7,10 @@ from mage.agent.memory import Memory
 from mage.agent.playbook import load_library, load_playbook
 from mage.agent.prompter import Prompter
 from mage.agent.template_files import MAX_TEMPLATE_BYTES, own_templates, trimmed
+from mage.config.agent import AGENT_FILE
 from mage.config.files import read_text
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
-from mage.runs.checkpoint import AGENT_FILE
 from mage.runs.folder import RunFolder
 from mage.runs.policies import PLAYBOOK, PLAYBOOKS, PROMPTS
 from mage.runs.versions import read_json

@@ -14,24 +14,28 @@ from typing import Any
 from mage.agent.memory import EMPTY
 from mage.agent.policy import Kind, Policy
 from mage.config.model import STARTER
+from mage.config.recipe import Recipe
 from mage.core.atomic import encode, write_text
 from mage.core.errors import InputError
+from mage.evaluation.diagnosis import FINDINGS, tasks_differ
 from mage.evaluation.questions import read_questions
+from mage.evaluation.suite import Suite
 from mage.models.local.chat import Chat
 from mage.models.local.loading import blank_starter, choose_device, load_pretrained, new_starter
 from mage.models.local.model import LocalModel
 from mage.models.local.weights import load_weights
 from mage.models.remote.budget import Budget, BudgetSpentError
-from mage.report.page import write_report
 from mage.rollout.runner import Runner
 from mage.runs.checkpoint import WEIGHTS, Checkpoint
 from mage.runs.compatibility import starting_point
 from mage.runs.folder import CONFIG, METRICS, REPORT, RESULTS, RunFolder, config_text, read_config
+from mage.runs.listeners import Listeners
 from mage.runs.loggers import open_loggers
 from mage.runs.policies import write_agent
 from mage.runs.results import final_results
+from mage.runs.storage import FolderStorage
 from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
-from mage.training.loop import Hooks, Progress, Trainer
+from mage.training.loop import Hooks, Trainer
 from mage.training.stopping import StopSignal
 from mage.training.warm_start import Demonstrations
 
@@ -53,7 +57,7 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 
 def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
-    prompter, memory = runner.prompter, runner.recipe.memory
+    prompter, memory = runner.prompter, runner.prompter.settings.memory
     kinds = {Kind.ACTION: True, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.playbook}
     for kind in filter(kinds.get, kinds):
         encoded = chat.encode(prompter.prompt(kind, prompter.first_memory, EMPTY, ()))
@@ -67,15 +71,16 @@ def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
 
 @dataclass
 class Run:
+    recipe: Recipe
     runner: Runner
     folder: RunFolder
     budget: Budget
-    progress: Progress
+    listeners: Listeners
     stop: StopSignal
     shipped_recipe: str | None = None
 
     def __post_init__(self) -> None:
-        self.recipe, environment = self.runner.recipe, self.runner.environment
+        environment = self.runner.environment
         self.versions = {name: version(name) for name in _PACKAGES}
         self.versions |= {"environment": environment.version, "data": environment.data_version or "none"}
         if (guard := self.recipe.guard).every and guard.questions:
@@ -103,7 +108,7 @@ class Run:
             return load_pretrained(*settings)
         if source:
             return blank_starter(source.path, *settings)
-        return new_starter(Demonstrations(self.runner).texts(), *settings)
+        return new_starter(Demonstrations(self.runner, recipe.learning).texts(), *settings)
 
     def _newest_update(self) -> int | None:
         if not (newest := self.folder.newest_checkpoint()):
@@ -157,6 +162,10 @@ class Run:
         with closing(VllmSampler(model, self.recipe.sampling.vllm_url, self.recipe.serving, adapters)) as sampler:
             yield sampler.synchronised
 
+    def _warn_of_alike_tasks(self) -> None:
+        if self.recipe.episodes > 1 and not tasks_differ(self.runner, Suite(self.runner, self.recipe.eval).assignments):
+            log.warning(f"In random play, every task went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
+
     def _train(self, cluster: Cluster) -> LocalModel | None:
         """Returns the model, unless it is sharded, and so of no use once the other ranks have left."""
         recipe, budget = self.recipe, self.budget
@@ -179,11 +188,14 @@ class Run:
             def progress(stage: str, done: int, total: int, row: Mapping[str, Any]) -> None:
                 if "update" in row:
                     log_row(row)
-                self.progress(stage, done, total, row)
+                self.listeners.progress(stage, done, total, row)
 
-            hooks = Hooks(sampler, partial(self._describe_agent, model), progress, budget, self.stop)
-            trainer = Trainer(self.runner, model, self.folder, cluster, hooks)
-            trainer.run(resume_from)
+            if not resume_from:
+                self._warn_of_alike_tasks()
+            storage = FolderStorage(self.folder, recipe.training, partial(self._describe_agent, model))
+            hooks = Hooks(sampler, progress, budget, self.stop)
+            trainer = Trainer(self.runner, model, recipe.learning, storage, cluster, hooks)
+            trainer.run(resume_from.update if resume_from else None)
         return None if trainer.learner.sharded else model
 
     def _conclude(self, model: LocalModel) -> None:
@@ -197,10 +209,10 @@ class Run:
         rows = list(self.folder.rows(METRICS))
 
         def progress(done: int, total: int) -> None:
-            self.progress("Scoring", done, total, {})
+            self.listeners.progress("Scoring", done, total, {})
 
         try:
-            self.folder.write_results(final_results(self.runner, model_at, last.update, rows, progress))
+            self.folder.write_results(final_results(self.runner, self.recipe, model_at, last.update, rows, progress))
         except BudgetSpentError as error:
             raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
-        write_report([self.folder], self.folder.path / REPORT)
+        self.listeners.scored(self.folder)

@@ -13,16 +13,16 @@ from torch import Tensor
 
 from mage.agent.policy import Record
 from mage.algorithms.loss import Objective
-from mage.config.recipe import Recipe
+from mage.config.training import LearningSettings
 from mage.core.errors import RunError
 from mage.models.local.network import Network, is_out_of_memory
 from mage.models.local.weights import is_sharded, load_weights, placed_like, read_tensors, set_weights, whole
-from mage.runs.checkpoint import OPTIMIZER, WEIGHTS, Checkpoint
 from mage.training.allocator import keep_freed_memory
 from mage.training.batch import Example, passes
 from mage.training.cluster import Cluster
 from mage.training.passes import backward_pass
 from mage.training.sharding import shard
+from mage.training.storage import Storage, Tensors
 
 log = logging.getLogger(__name__)
 
@@ -36,15 +36,16 @@ def _local(tensor: Tensor) -> Tensor:
 
 
 class Learner:
-    def __init__(self, network: Network, recipe: Recipe, cluster: Cluster) -> None:
-        self.network, self.cluster, self.settings = network, cluster, recipe.training
-        self.pass_tokens = recipe.model.pass_tokens
+    def __init__(self, network: Network, settings: LearningSettings, cluster: Cluster) -> None:
+        self.network, self.cluster, self.settings = network, cluster, settings.training
+        self.pass_tokens = settings.model.pass_tokens
         if network.device.type == "cpu":
             keep_freed_memory()
-        self.reference = network.frozen_copy() if recipe.needs_reference else None
+        self.reference = network.frozen_copy() if settings.needs_reference else None
         self.sharded = self.settings.sharding == "fsdp" and cluster.size > 1
-        for each in filter(None, (network, self.reference)) if self.sharded else ():
-            shard(each)
+        if self.sharded:
+            for each in filter(None, (network, self.reference)):
+                shard(each)
         self.weights = network.trainable()
         self.is_whole, self._steps = True, 0
         self.reset_optimizer()
@@ -54,10 +55,8 @@ class Learner:
         self.optimizer = torch.optim.Adam(self.weights.values(), betas=_BETAS, fused=not self.sharded, foreach=False)
 
     def _backward(self, examples: Sequence[Example], objective: Objective, scale: float) -> Counter[str]:
-        ordered, count = (
-            sorted(examples, key=lambda example: example.sequence),
-            self.settings.gradient_accumulation,
-        )
+        ordered = sorted(examples, key=lambda example: example.sequence)
+        count = self.settings.gradient_accumulation
         slices = [ordered[len(ordered) * n // count : len(ordered) * (n + 1) // count] for n in range(count)]
         work = [one for part in slices for one in passes(part, self.pass_tokens, self.network.merges_prefixes)]
         if self.sharded:  # every pass gathers weights, so all ranks must make as many
@@ -117,23 +116,23 @@ class Learner:
         totals.update({"steps": 1, "grad_norm": norm})
         return totals
 
-    def tensors(self) -> dict[str, dict[str, Tensor]]:
-        """What a checkpoint stores, by file. Every rank must call this, and only the leader keeps it."""
+    def tensors(self) -> Tensors:
+        """What a checkpoint stores. Every rank must call this, and only the leader keeps it."""
         state = self.optimizer.state
         moments = {
             f"{name}/{key}": value for name, w in self.weights.items() for key, value in state.get(w, {}).items()
         }
-        files: dict[str, dict[str, Tensor]] = {WEIGHTS: {}, OPTIMIZER: {}}
-        for file, tensors in ((WEIGHTS, self.weights), (OPTIMIZER, moments)):
+        kept = Tensors({}, {})
+        for target, tensors in ((kept.weights, self.weights), (kept.moments, moments)):
             for name, tensor in tensors.items():
                 value = whole(tensor)
                 if self.cluster.leads:
-                    files[file][name] = value
-        return files
+                    target[name] = value
+        return kept
 
-    def restore(self, checkpoint: Checkpoint) -> None:
-        load_weights(self.network, checkpoint.path / WEIGHTS)
-        self._load_moments(read_tensors(checkpoint.path / OPTIMIZER))
+    def restore(self, storage: Storage, update: int) -> None:
+        load_weights(self.network, storage.weights(update))
+        self._load_moments(read_tensors(storage.moments(update)))
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
@@ -145,8 +144,8 @@ class Learner:
             yield
         except Exception:
             if copy:
-                set_weights(self.network, copy[WEIGHTS], Path(WEIGHTS))
-                self._load_moments(copy[OPTIMIZER])
+                set_weights(self.network, copy.weights, Path("the copy in memory"))
+                self._load_moments(copy.moments)
             # Other ranks are waiting for this one's gradient, and cannot help to save.
             self.is_whole = bool(copy) or (self.cluster.size == 1 and steps == self._steps)
             raise

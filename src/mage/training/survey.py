@@ -45,8 +45,8 @@ def random_play(runner: Runner, assignments: Sequence[Assignment], policy: Scrip
     return runner.with_players(lambda player: Script(player.prompter, random_action)).play(assignments, policy)
 
 
-def survey(runner: Runner) -> Survey:
-    environment, recipe = runner.environment, runner.recipe
+def survey(runner: Runner, reflect_hook: bool) -> Survey:
+    environment, settings = runner.environment, runner.settings
     offered: list[Sequence[str]] = []
     demonstrated: list[str | None] = []
     scripted: list[str] = []
@@ -59,15 +59,15 @@ def survey(runner: Runner) -> Survey:
 
     def write(request: Request) -> str:
         assert request.episode
-        scripted.append((recipe.warm_start.reflect_hook and request.episode.reflect()) or "")
+        scripted.append((reflect_hook and request.episode.reflect()) or "")
         return ""
 
-    mix = resolve_mix(environment, recipe.population)
-    assignments = TrainingTasks(environment, recipe).groups(_KEY, range(environment.workers or _TASKS), 1, mix)
+    mix = resolve_mix(environment, settings.population)
+    assignments = TrainingTasks(environment, settings).groups(_KEY, range(environment.workers or _TASKS), 1, mix)
     assignments = [replace(each, tasks=[each.tasks[0]] * 2) for each in assignments]
     played = runner.without_failures(random_play(runner, assignments, Script(runner.prompter, act, write)))
     episodes = [episode for meta in played for episode in meta.episodes]
-    told = (" ".join(passages(BLANK, episode.transcript, recipe.language)) for episode in episodes)
+    told = (" ".join(passages(BLANK, episode.transcript, runner.prompter.settings.language)) for episode in episodes)
     return Survey(
         demonstrates=any(demonstrated),
         is_slow=bool(environment.workers or runner.players),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind
 from mage.algorithms.loss import PolicyGradient
-from mage.config.recipe import Recipe
+from mage.config.training import LearningSettings
 from mage.core.keys import derive
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example, merge_calls, passes
@@ -17,53 +17,56 @@ from mage.training.sharding import gathered
 _WARM_UP_UPDATES = 5  # Adam's first steps move every weight by the full rate, which would undo the warm start
 
 
-def learning_rate(recipe: Recipe, update: int) -> float:
+def learning_rate(settings: LearningSettings, update: int) -> float:
     """Rising, constant, then falling linearly. Updates count from 1."""
-    training = recipe.training
+    training = settings.training
     remaining = (training.updates - update + 1) / max(1.0, training.decay_fraction * training.updates)
     return training.learning_rate * min(1.0, remaining, update / _WARM_UP_UPDATES)
 
 
-def entropy_scale(recipe: Recipe, update: int) -> float:
-    span = recipe.loss.entropy_decay_fraction * recipe.training.updates
+def entropy_scale(settings: LearningSettings, update: int) -> float:
+    span = settings.loss.entropy_decay_fraction * settings.training.updates
     return max(0.0, 1 - (update - 1) / span) if span else 1.0
 
 
-def _trained_calls(meta: MetaEpisode, recipe: Recipe) -> Iterator[Call]:
-    return (call for call in meta.calls() if call.kind is Kind.ACTION or not recipe.training.freeze_writer)
+def _trained_calls(meta: MetaEpisode, settings: LearningSettings) -> Iterator[Call]:
+    return (call for call in meta.calls() if call.kind is Kind.ACTION or not settings.training.freeze_writer)
 
 
-def _deal_into_steps(played: Sequence[MetaEpisode], recipe: Recipe, steps: int) -> list[list[Call]]:
+def _deal_into_steps(played: Sequence[MetaEpisode], settings: LearningSettings, steps: int) -> list[list[Call]]:
     """By key, so that a call lands in the same step whichever rank played it."""
     dealt: list[list[Call]] = [[] for _ in range(steps)]
     for meta in played:
-        for number, call in enumerate(_trained_calls(meta, recipe)):
+        for number, call in enumerate(_trained_calls(meta, settings)):
             dealt[derive(meta.assignment.key, "step", number) % steps if steps > 1 else 0].append(call)
     return dealt
 
 
 def learn(
-    learner: Learner, played: Sequence[MetaEpisode], recipe: Recipe, update: int, forecasts: Sequence[Example] = ()
+    learner: Learner,
+    played: Sequence[MetaEpisode],
+    settings: LearningSettings,
+    update: int,
+    forecasts: Sequence[Example] = (),
 ) -> Counter[str]:
     """Return totals over all ranks."""
     cluster, network = learner.cluster, learner.network
     steps = 1
-    if size := recipe.training.calls_per_step:
-        steps = max(
-            1, round(sum(cluster.gather(sum(1 for meta in played for _ in _trained_calls(meta, recipe)))) / size)
-        )
-    dealt = _deal_into_steps(played, recipe, steps)
+    if size := settings.training.calls_per_step:
+        own_calls = sum(1 for meta in played for _ in _trained_calls(meta, settings))
+        steps = max(1, round(sum(cluster.gather(own_calls)) / size))
+    dealt = _deal_into_steps(played, settings, steps)
     batches = [merge_calls(calls) for calls in dealt]
     for example in forecasts:
         batches[derive(0, *example.sequence) % steps if steps > 1 else 0].append(example)
-    if recipe.sampling.vllm_url:
+    if settings.sampling.vllm_url:
         with gathered(network):
             for one in passes((e for batch in batches for e in batch), learner.pass_tokens, network.merges_prefixes):
                 rescore(network, one)
-    objective = PolicyGradient(recipe.loss, entropy_scale(recipe, update), recipe.sampling.importance_cap)
+    objective = PolicyGradient(settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap)
     totals: Counter[str] = Counter()
-    for calls, examples in [*zip(dealt, batches, strict=True)] * recipe.training.epochs:
+    for calls, examples in [*zip(dealt, batches, strict=True)] * settings.training.epochs:
         tokens = sum(example.count * len(example.trained) for example in examples)
-        if divisor := sum(cluster.gather(len(calls) if recipe.loss.average == "calls" else tokens)):
-            totals.update(learner.step(examples, objective, divisor, learning_rate(recipe, update)))
+        if divisor := sum(cluster.gather(len(calls) if settings.loss.average == "calls" else tokens)):
+            totals.update(learner.step(examples, objective, divisor, learning_rate(settings, update)))
     return totals

@@ -7,6 +7,7 @@ from random import Random
 
 from mage.agent.policy import Kind, Policy, Record, Reply, Request
 from mage.algorithms.loss import Imitation
+from mage.config.training import LearningSettings
 from mage.core.errors import InputError
 from mage.core.keys import derive
 from mage.models.local.grammar import Choice, End
@@ -52,32 +53,32 @@ class RandomQuoter:
 
 
 class Demonstrations:
-    def __init__(self, runner: Runner, model: LocalModel | None = None) -> None:
+    def __init__(self, runner: Runner, settings: LearningSettings, model: LocalModel | None = None) -> None:
         """Without a `model`, whose tokens measure a quotation, one holds the whole episode."""
-        recipe = runner.recipe
+        self._seed = settings.seed
         # A script stands in for any model among the opponents, so that demonstrations spend no requests.
         self._runner = runner.with_players(lambda player: Script(player.prompter, random_action))
-        self._tasks = TrainingTasks(runner.environment, recipe)
-        self._mix = resolve_mix(runner.environment, recipe.population)
-        script = demonstrator(runner.environment, runner.prompter, recipe.warm_start.reflect_hook)
+        self._tasks = TrainingTasks(runner.environment, runner.settings)
+        self._mix = resolve_mix(runner.environment, runner.settings.population)
+        script = demonstrator(runner.environment, runner.prompter, settings.warm_start.reflect_hook)
         self._policy: Policy = RandomQuoter(model, script) if model else script
 
     def play(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[MetaEpisode]:
-        key = derive(self._runner.recipe.seed, "demonstration", purpose)
+        key = derive(self._seed, "demonstration", purpose)
         played = self._runner.play(self._tasks.groups(key, range(count)[share], 1, self._mix), self._policy)
         return self._runner.without_failures(played)
 
     def texts(self) -> Iterator[str]:
         """A corpus for the starter model's tokenizer."""
         slow = self._runner.environment.workers
-        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._runner.recipe.episodes))
+        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._runner.settings.episodes))
         for call in (call for meta in played for call in meta.calls()):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
 
 
-def warm_start(runner: Runner, model: LocalModel, learner: Learner) -> Iterator[float]:
+def warm_start(runner: Runner, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:
     """Take each step, and yield its loss."""
-    settings, cluster, demonstrations = runner.recipe.warm_start, learner.cluster, Demonstrations(runner, model)
+    settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(runner, learning, model)
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
         calls = [call for meta in played for call in meta.calls() if settings.actions or call.kind is not Kind.ACTION]
@@ -94,7 +95,7 @@ def warm_start(runner: Runner, model: LocalModel, learner: Learner) -> Iterator[
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
-        examples += forecasts(played, model, runner.recipe.loss.forecast, 1.0)
+        examples += forecasts(played, model, learning.loss.forecast, 1.0)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

@@ -27,3 +27,7 @@ def report(runs: list[Path], out: Path | None) -> Path:
         raise InputError(f"{path} exists and is not a page. Give --out a file name such as {REPORT}.")
     write_report(folders, path)
     return path
+
+
+def write_own_report(folder: RunFolder) -> None:
+    write_report([folder], folder.path / REPORT)

@@ -1,16 +1,11 @@
-"""What is installed, and whether an environment keeps the protocol."""
+"""What is installed."""
 
 import ast
-from collections.abc import Mapping
-from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from mage.config.loading import load_recipe
 from mage.config.names import built_in, installed, shipped_recipes
-from mage.envs.check.checker import Finding, check_environment
-from mage.envs.registry import make_environment
 
 _METHODS = {
     "mage": "Trained reflections, differential reward, per-opponent normalisation, group baseline.",
@@ -37,9 +32,3 @@ def catalogue() -> dict[str, dict[str, str]]:
         "Environment": {name: _summary(name) for name in built_in()} | dict.fromkeys(installed(), "An entry point."),
         "Method": _METHODS,
     }
-
-
-def check(name: str, overrides: Mapping[str, Any]) -> list[Finding]:
-    recipe = load_recipe(name, overrides)
-    with closing(make_environment(recipe.env, recipe.language)) as environment:
-        return check_environment(environment, recipe.env.timeout)

@@ -11,7 +11,6 @@ from typing import Any, Protocol
 from mage.agent.conversation import Conversation, ModelError
 from mage.agent.parsing import match_action
 from mage.agent.policy import Kind, Policy, Request
-from mage.api.evaluate import recipe_of
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError, RunError
@@ -27,6 +26,7 @@ from mage.rollout.schedule import seats_of, task_seed
 from mage.rollout.scripted import Script
 from mage.runs.assembly import open_runner
 from mage.runs.policies import make_prompter, stored_agent
+from mage.runs.scoring import recipe_of
 
 _PERSON = "person"
 
@@ -40,8 +40,8 @@ class Person(Protocol):
         """Raises EOFError to leave."""
 
 
-def _numbered_task(runner: Runner, number: int) -> Task:
-    recipe, environment = runner.recipe, runner.environment
+def _numbered_task(runner: Runner, recipe: Recipe, number: int) -> Task:
+    environment = runner.environment
     items = environment.items(None)
     if number < 1 or (items is not None and number > len(items)):
         raise InputError(f"--task counts from 1{f' to {len(items)}' if items else ''}, so there is no {number}.")
@@ -88,7 +88,7 @@ def _past_rival(runner: Runner, episode: Episode, step: Step, rival: Conversatio
 def play_as_agent(recipe: Recipe, number: int, person: Person) -> None:
     """One episode. The person is shown one step for the opening, and one for each action."""
     with _session(recipe) as runner:
-        environment, task = runner.environment, _numbered_task(runner, number)
+        environment, task = runner.environment, _numbered_task(runner, recipe, number)
         rival = runner.rival(task)
         person.hear("Rules", environment.rules)
         with closing_episode(environment.start(task, task.seed)) as episode:
@@ -140,7 +140,7 @@ def play_as_opponent(
         # Unless a seed is given, the deals must not be the ones that the person saw last time.
         key = derive(settings.seed if "seed" in overrides else SystemRandom().getrandbits(32), "live")
         you = Opponent(_PERSON, {"player": _PERSON}, scripted=False)
-        task = replace(_numbered_task(runner, task_number), opponent=you)
+        task = replace(_numbered_task(runner, settings, task_number), opponent=you)
         agent, rival = Conversation(runner.prompter), Conversation(prompter, player=_PERSON)
         person.hear("Rules", rules)
         for number in count():

@@ -7,12 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mage.api.train import check_trainable
-from mage.compare.processes import Command, run_all, slots
-from mage.compare.rows import Row, blaming, make_rows
-from mage.compare.table import tabulate, to_csv
+from mage.comparison.processes import Command, run_all, slots
+from mage.comparison.rows import Row, blaming, make_rows
+from mage.comparison.table import tabulate, to_csv
 from mage.config.base import validate
 from mage.config.files import visible_files
 from mage.config.model import STARTER
@@ -22,15 +21,14 @@ from mage.config.stored import stored_settings
 from mage.core.atomic import to_json, write_text
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
+from mage.core.progress import Progress, silent
 from mage.evaluation.suite import Suite
 from mage.rollout.schedule import fingerprint
 from mage.runs.assembly import open_runner
 from mage.runs.compatibility import continued, describe_changes, shipped_recipe
 from mage.runs.folder import RESULTS, RUNS, RunFolder, recipe_text
+from mage.runs.launch import check_trainable
 from mage.runs.versions import read_json, stamped
-
-if TYPE_CHECKING:
-    from mage.training.loop import Progress
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +71,7 @@ class _Job:
         file = self.folder.path.with_suffix(".yaml")
         write_text(file, recipe_text(self.row.recipe.model_copy(update={"seed": self.seed})))
         paths = (str(path.resolve()) for path in (file, self.folder.path))
-        return Command([sys.executable, "-m", "mage.compare.worker", *paths], self.log)
+        return Command([sys.executable, "-m", "mage.comparison.worker", *paths], self.log)
 
     def failure(self, status: int) -> str:
         output = self.log.read_text(errors="replace").strip()
@@ -93,8 +91,8 @@ def _check_rows(rows: Sequence[Row]) -> None:
         model = row.recipe.model
         with blaming(row.name), open_runner(row.recipe, with_players=False) as runner:
             if row.trained:
-                check_trainable(runner)
-            tasks = [assignment.tasks[0] for assignment in Suite(runner).assignments]
+                check_trainable(runner, row.recipe)
+            tasks = [assignment.tasks[0] for assignment in Suite(runner, row.recipe.eval).assignments]
             test_sets[row.name] = fingerprint(runner.environment, tasks)
             if model.name != STARTER and not model.base_url:
                 from mage.models.local.loading import load_config
@@ -148,7 +146,7 @@ def _gpus(jobs: Sequence[_Job]) -> int:
     return torch.cuda.device_count()
 
 
-def _run(jobs: Sequence[_Job], progress: "Progress") -> list[str]:
+def _run(jobs: Sequence[_Job], progress: Progress) -> list[str]:
     """Run the jobs that have no results yet, and describe those that fail."""
     # Seed by seed, so that a comparison that is cut short has every row.
     left = sorted((job for job in jobs if not job.finished), key=lambda job: job.seed)
@@ -175,7 +173,7 @@ def compare(
     vary: list[str],
     seeds: int,
     out: Path | None,
-    progress: "Progress" = lambda *_: None,
+    progress: Progress = silent,
 ) -> dict[str, Any]:
     """Do what `mage compare` does, and return the content of its JSON file."""
     if not 1 <= seeds <= MAX_SEEDS:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, pstdev
 from typing import Any
 
-from mage.compare.rows import Row
+from mage.comparison.rows import Row
 from mage.config.agent import MemorySettings
 from mage.evaluation.scores import difference, half_width, paired_gain
 from mage.runs.folder import METRICS, RunFolder

@@ -1,4 +1,4 @@
-"""One job of a comparison, as a process: `python -m mage.compare.worker RECIPE_FILE RUN_FOLDER`."""
+"""One job of a comparison, as a process: `python -m mage.comparison.worker RECIPE_FILE RUN_FOLDER`."""
 
 import logging
 import os
@@ -10,8 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mage.api.train import run_training
-from mage.compare.rows import UNTRAINED
+from mage.comparison.rows import UNTRAINED
 from mage.config.loading import load_recipe
 from mage.config.recipe import Recipe
 from mage.core.atomic import write_text
@@ -20,8 +19,11 @@ from mage.core.keys import derive
 from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.suite import Suite
 from mage.evaluation.verdict import judge
+from mage.report.folders import write_own_report
 from mage.runs.assembly import open_runner
 from mage.runs.folder import CONFIG, RunFolder, config_text
+from mage.runs.launch import run_training
+from mage.runs.listeners import Listeners
 from mage.runs.policies import make_policy
 
 
@@ -30,11 +32,11 @@ def score_untrained(recipe: Recipe, folder: RunFolder) -> None:
     with folder.locked(), open_runner(recipe) as runner:
         write_text(folder.path / CONFIG, config_text(recipe, {}, folder.path))
         policy = make_policy(recipe.model, recipe.serving, temperature, recipe.training.mixed_precision)
-        suite = Suite(runner)
+        suite = Suite(runner, recipe.eval)
         if temperature:  # each seed samples afresh, on the same tasks and chance events
             suite.assignments = [replace(a, key=derive(a.key, recipe.seed)) for a in suite.assignments]
         scored = suite.evaluate(policy, deterministic=not (temperature or recipe.model.base_url))
-        verdict = judge(scored.summary, {}, {}, recipe)
+        verdict = judge(scored.summary, {}, {}, recipe.memory, recipe.protocol)
         results = {"verdict": verdict, "diagnosis": diagnose(scored)}
         folder.write_results(results | {"after": scored.summary, "last_rewards": scored.last_rewards})
 
@@ -57,7 +59,7 @@ def main(recipe_file: str, folder: str) -> None:
         if recipe.method in UNTRAINED:
             score_untrained(recipe, RunFolder(Path(folder)))
         else:
-            run_training(recipe, Path(folder), resume=True, progress=_log_progress)
+            run_training(recipe, Path(folder), resume=True, listeners=Listeners(write_own_report, _log_progress))
     except (InputError, RunError) as error:
         sys.exit(f"Error: {error}")
 

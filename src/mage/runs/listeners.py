@@ -1,0 +1,14 @@
+"""What a run tells its caller."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mage.core.progress import Progress, silent
+from mage.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Listeners:
+    scored: Callable[[RunFolder], None]
+    """Called on the leader once the results are written, while the folder is still locked."""
+    progress: Progress = silent

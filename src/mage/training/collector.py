@@ -1,0 +1,80 @@
+"""Play an update's meta-episodes, each rank its share, and agree among ranks on whether to go on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from mage.agent.policy import Policy
+from mage.config.training import LearningSettings
+from mage.core.errors import RunError
+from mage.core.keys import derive
+from mage.envs.failures import describe_error
+from mage.models.local.model import LocalModel
+from mage.models.remote.budget import BudgetSpentError
+from mage.rollout.mix import Mix
+from mage.rollout.runner import Runner
+from mage.rollout.schedule import TrainingTasks
+from mage.rollout.trajectory import Assignment, MetaEpisode
+from mage.training.cluster import Cluster
+from mage.training.sharding import gathered
+from mage.training.stopping import Interrupted, StoppedError, StopSignal
+
+T = TypeVar("T")
+_OVERRUN = 2  # episodes
+
+
+class Collector:
+    def __init__(
+        self, runner: Runner, model: LocalModel, settings: LearningSettings, cluster: Cluster, stop: StopSignal
+    ) -> None:
+        self.runner, self.model, self.settings, self.cluster, self.stop = runner, model, settings, cluster, stop
+        self.tasks = TrainingTasks(runner.environment, runner.settings)
+
+    def on_all_ranks(self, play: Callable[[], T]) -> T | None:
+        """Play with whole weights. Returns None on every rank if any was interrupted or spent its cap."""
+        result, failure = None, None
+        with gathered(self.model.network):
+            try:
+                result = play()
+            except (BudgetSpentError, Interrupted):
+                pass
+            except Exception as error:
+                if self.cluster.size == 1:
+                    raise
+                failure = f"Rank {self.cluster.rank}: {describe_error(error)}"
+        self.model.sampler.forget()
+        outcomes = self.cluster.gather((result is not None, failure))
+        if failures := [failure for _, failure in outcomes if failure]:
+            raise StoppedError(failures[0])
+        return result if all(finished for finished, _ in outcomes) else None
+
+    def _assignments(self, update: int, mix: Mix) -> list[Assignment]:
+        """This rank's share. The last groups are those that overrun."""
+        training = self.settings.training
+        key, groups = derive(self.settings.seed, "update", update), range(training.groups)[self.cluster.share]
+        first_long = training.groups - int(training.overrun * training.groups)
+        return [
+            replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * _OVERRUN]) if each.group >= first_long else each
+            for each in self.tasks.groups(key, groups, training.batch_size, mix)
+        ]
+
+    def collect(self, update: int, mix: Mix, sampler: Callable[[int], Policy]) -> tuple[list[MetaEpisode], int]:
+        """This rank's whole meta-episodes of an update, and the number that failed on all ranks."""
+        training, cluster = self.settings.training, self.cluster
+        assignments = self._assignments(update, mix)
+
+        def play() -> list[MetaEpisode]:
+            with self.stop.immediate():  # playing changes no state, and waits for no other rank
+                return self.runner.play(assignments, sampler(update))
+
+        if (played := self.on_all_ranks(play)) is None:
+            if signals := list(filter(None, cluster.gather(self.stop.received))):
+                raise StoppedError(f"Stopped by {signals[0]}.")
+            raise StoppedError("Served opponents have reached serving.max_requests or serving.max_tokens.")
+        own = [meta.failure_message for meta in played if meta.failure]
+        failures = [message for messages in cluster.gather(own) for message in messages]
+        try:
+            self.runner.check_failure_rate(len(failures), training.groups * training.batch_size, "".join(failures[:1]))
+        except RunError as error:
+            raise StoppedError(str(error)) from None
+        return [meta for meta in played if not meta.failure], len(failures)
