@@ -1,14 +1,10 @@
 import itertools
 import json
-import os
-import signal
-import socket
 import subprocess
 import sys
 import threading
 import time
 import zlib
-from contextlib import suppress
 from email.utils import formatdate
 from pathlib import Path
 
@@ -17,7 +13,7 @@ import pytest
 pytest.importorskip("openai", reason="needs the served extra")
 
 from chat_double import HANG_UP, Response, completion, dead_url, refusal, serving
-from support import SMOLLM, TINY, run_mage
+from support import TINY, run_mage
 
 import mage
 from mage.agent.parsing import final_text
@@ -78,6 +74,68 @@ def test_a_request_carries_its_seed_caps_and_key():
             "chat_template_kwargs": {"enable_thinking": True},
         }
     ]
+
+
+def test_thinking_is_switched_off_in_a_way_that_ollama_reads():
+    def ollama(_, body):
+        return completion("bet") if body.get("reasoning_effort") == "none" else completion("", "length", reasoning="Hm")
+
+    with serving(ollama) as server:
+        assert served(server.url).answer(numbered(1))[0].text == "bet"
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["invalid reasoning value: 'none'", '"gemma3" does not support thinking', "Unknown field: reasoning_effort"],
+)
+def test_a_refused_thinking_switch_is_left_out_unless_the_user_set_it(words):
+    reply, server = ask(refusal(400, words), completion("bet"))
+    assert reply.text == "bet" and server.bodies[0].keys() - server.bodies[1].keys() == {"reasoning_effort"}
+    assert len(ask(refusal(400, words))[1].bodies) == 2
+    reply, server = ask(refusal(400, words), completion("bet"), extra_body={"reasoning_effort": "low"})
+    assert reply.error and [body["reasoning_effort"] for body in server.bodies] == ["low"]
+
+
+def test_extra_body_adds_merges_and_leaves_out(command):
+    extra = ["topK=20", "chat_template_kwargs.style=terse", "reasoning_effort=null", "max_tokens=null"]
+    with serving(lambda *_: completion("bet", "length")) as server:
+        settings = ["eval.samples=2", *(f"serving.extra_body.{each}" for each in extra)]
+        status, out, _ = command("eval", "kuhn", *settings, "--model", "double", "--base-url", server.url)
+    assert status == 0 and "100.0% of the replies were cut off" in out
+    for body in server.bodies:
+        assert (body["topK"], body["chat_template_kwargs"]) == (20, {"enable_thinking": False, "style": "terse"})
+        assert "max_completion_tokens" in body and not {"reasoning_effort", "max_tokens"} & body.keys()
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "{api_key: hunter2}",
+        "{a: [{X-Auth-Token: hunter2}]}",
+        "{headers: {Authorization: hunter2}}",
+        f"{{user: 'hunter2 {KEY}'}}",
+        "{hunter2 hf_abcdefghijklmnopqrstuvwx: 1}",
+    ],
+)
+def test_no_secret_reaches_a_run_folder_through_extra_body(command, tmp_path, extra):
+    status, out, err = command("train", "kuhn", f"serving.extra_body={extra}", "--out", tmp_path / "run")
+    assert status == 2 and "serving.extra_body" in err and "hunter2" not in out + err
+    assert not list(tmp_path.iterdir())
+
+
+def test_extra_body_cannot_overrule_the_runs_settings(command):
+    for field in ("temperature=0.5", "stream=true", "model=null"):
+        status, _, err = command("eval", "kuhn", f"serving.extra_body.{field}", "--agent", "random")
+        assert status == 2 and f"cannot set {field.partition('=')[0]}" in err
+    assert ServingSettings(extra_body={"stop_token_ids": [1], "prompt_cache_key": "a", "eos_token": "b"})
+
+
+def test_a_long_reply_gets_longer():
+    release = threading.Event()
+    with serving(lambda *_: release.wait(30) and HANG_UP) as server:
+        with pytest.raises(mage.RunError, match=r"within 0\.04 s"):
+            served(server.url, timeout=0.01, retries=0).answer([Request(PROMPT._replace(thinking_tokens=4088), 0)])
+        release.set()
 
 
 def test_odd_replies_are_read():
@@ -212,7 +270,8 @@ def test_fields_that_a_server_refuses_are_replaced_or_left_out():
         completion("bet"),
     )
     assert reply.text == "bet"
-    assert set(server.bodies[-1]) == {"model", "messages", "max_completion_tokens", "temperature", "seed"}
+    assert server.bodies[0].keys() - server.bodies[-1].keys() == {"chat_template_kwargs", "max_tokens"}
+    assert server.bodies[-1]["max_completion_tokens"] == PROMPT.max_tokens
 
 
 @pytest.mark.parametrize(
@@ -358,42 +417,3 @@ def test_a_served_customer_under_a_cap_saves_stops_and_resumes(tmp_path):
     assert rewards(capped) == rewards(unbroken) and len(rewards(capped)) == 3 and any(rewards(capped))
     assert all(body["messages"][0]["content"].count("Be thrifty.") == 1 for body in server.bodies)
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and KEY.encode() in file.read_bytes()]
-
-
-@pytest.fixture
-def transformers_serve(tmp_path):
-    pytest.importorskip("uvicorn", reason="needs transformers[serving]")
-    from huggingface_hub import snapshot_download
-
-    snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])  # the server itself stays offline
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name("transformers"), "serve", SMOLLM, "--device", "cpu"]
-    command += ["--dtype", "float32", "--host", "127.0.0.1", "--port", str(port)]
-    environment, log = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}, tmp_path / "serve.log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True) as server,
-    ):
-        try:
-            deadline = time.monotonic() + 300
-            while True:
-                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-                with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.2)
-            yield f"http://127.0.0.1:{port}/v1"
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-
-
-def test_a_real_server(transformers_serve):
-    settings = ServingSettings(concurrency=1)
-    greedy = ServedModel(SMOLLM, transformers_serve, settings, 0.0)
-    question = Prompt("", "What is the capital of France?", 10)
-    answer, cut = greedy.answer([Request(question, 0), Request(question._replace(max_tokens=2), 0)])
-    assert "Paris" in final_text(answer.text) and answer.prompt_tokens > 10
-    assert (cut.cut_off, cut.reply_tokens) == (True, 2)
-    with pytest.raises(mage.RunError, match="serves 'another'"):
-        ServedModel("another", transformers_serve, settings, 0.0).answer([Request(question, 0)])

@@ -10,6 +10,7 @@ from mage.core.figures import readable
 Json = Mapping[str, Any]
 _MAX_EPISODE_COLUMNS = 6
 _MAX_SAMPLE_CHARS = 200
+_HIGH_CUT_OFF_RATE = 0.1
 _STOPS_AT_WIN = "Where play stops at a win, an episode's own figures cover only the tasks not yet won. Judge by pass@k."
 
 
@@ -57,6 +58,9 @@ def _show_context(summary: Json, before: Json | None = None) -> None:
         say(_STOPS_AT_WIN)
     if summary["invalid_rate"]:
         say(f"{summary['invalid_rate']:.1%} of the actions were not legal.")
+    if summary["cut_off_rate"] >= _HIGH_CUT_OFF_RATE:
+        caps = "prompts.thinking_tokens, actions.max_tokens or memory.reflection_max_len"
+        say(f"{summary['cut_off_rate']:.1%} of the replies were cut off at their cap. To allow more, raise {caps}.")
     how = "Exact, by enumeration" if summary["exact"] else f"{summary['samples']:,} meta-episodes, 95% intervals"
     failed = f", {summary['failures']} more left out as system failures" if summary["failures"] else ""
     say(f"{how}{failed}. Test set {summary['test_set']}" + (f", {summary['data']}." if summary["data"] else "."))

@@ -17,4 +17,7 @@ def restated(settings: Layer) -> dict[str, Any]:
         values["credit.baseline"] = "episode"  # the rule that had this name
     if str(lookup(settings, "env.name")).partition(":")[0].lower() in _ADAPTERS:
         values |= {"env.keep_task": False, "env.plain_scoring": True}
+    opponents = lookup(settings, "population.opponents")
+    if isinstance(opponents, dict) and any(lookup(opponent, "base_url") for opponent in opponents.values()):
+        values["serving.extra_body"] = {"reasoning_effort": None}
     return values

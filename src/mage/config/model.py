@@ -1,15 +1,18 @@
 """Which model plays, and within which budgets."""
 
+import json
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from mage.config.base import Settings
 from mage.core.errors import InputError
-from mage.core.secrets import names_a_variable
+from mage.core.secrets import holds_a_key, names_a_credential, names_a_variable
 
 STARTER = "starter"
+_FIXED_FIELDS = ("model", "messages", "stream", "n")
+_OPTIONAL_FIELDS = ("temperature", "seed", "max_tokens")
 
 
 def _plain_url(url: str) -> str:
@@ -55,13 +58,25 @@ class ServingSettings(Settings):
     concurrency: PositiveInt = 8
     """Requests in flight."""
     timeout: PositiveFloat = 120
-    """Seconds to wait for one reply."""
+    """Seconds to wait for one reply. One that may pass 1,024 tokens gets longer, in proportion."""
     retries: NonNegativeInt = 8
     """Further tries for a failed request."""
     max_requests: PositiveInt | None = None
     """Training saves and stops once served opponents have been sent this many requests."""
     max_tokens: PositiveInt | None = None
     """The same cap, in prompt and reply tokens."""
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields to add to every chat request. Null leaves one out. It may hold no secret."""
+
+    @model_validator(mode="after")
+    def _extra_body_is_safe(self) -> Self:
+        body = self.extra_body
+        if names_a_credential(body) or holds_a_key("", json.dumps(body), self.api_key_env):
+            raise InputError("serving.extra_body seems to hold a secret: run folders keep it. See serving.api_key_env.")
+        for field, value in body.items():
+            if field in _FIXED_FIELDS or (field in _OPTIONAL_FIELDS and value is not None):
+                raise ValueError(f"extra_body cannot set {field}, which the run's own settings decide")
+        return self
 
 
 class ModelSettings(Settings):

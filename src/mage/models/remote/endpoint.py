@@ -31,6 +31,7 @@ _RETRIES_BEFORE_CONTACT = _RETRIES_BEFORE_OVERFLOW = 2
 _MAX_FAILURES_IN_A_ROW = 16
 _SHORTEST_SECRET = 8  # a placeholder such as "EMPTY" may well be a word of a reply
 _MESSAGE_CHARS = 400
+_TOKENS_PER_TIMEOUT = 1024
 _TRANSIENT = (408, 409, 425, 429)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|max(imum)?[ _]model[ _]len|(prompt|input) is too long", re.IGNORECASE
@@ -78,6 +79,11 @@ def retry_after(header: str | None) -> float | None:
         return None
 
 
+def patience_for(tokens: int) -> float:
+    """How many times `serving.timeout` a reply of this length may take."""
+    return max(1.0, tokens / _TOKENS_PER_TIMEOUT)
+
+
 def _pause(seconds: float) -> bool:
     """Wait, and say whether this thread's batch was given up meanwhile."""
     return getattr(_worker, "cancelled", threading.Event()).wait(seconds)
@@ -90,12 +96,7 @@ class Endpoint:
         self._key = os.environ.get(serving.api_key_env, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The variable {serving.api_key_env} holds characters that no key has.")
-        self._client = openai.OpenAI(
-            base_url=url,
-            api_key=self._key or "none",
-            timeout=openai.Timeout(serving.timeout, connect=min(serving.timeout, _CONNECT_SECONDS)),
-            max_retries=0,
-        )
+        self._client = openai.OpenAI(base_url=url, api_key=self._key or "none", max_retries=0)
         self._in_flight = threading.BoundedSemaphore(serving.concurrency)
         self._has_answered = False
         self._failures_in_a_row = 0
@@ -129,13 +130,14 @@ class Endpoint:
             return RunError(f"{self.url} knows no such model or route: {said}\n{self._hint}")
         return RequestError(f"{self.url} refused a request: {said}")
 
-    def _try(self, route: str, body: Mapping[str, Any] | None, read: Callable[[str], T]) -> T:
+    def _try(self, route: str, body: Mapping[str, Any] | None, read: Callable[[str], T], seconds: float) -> T:
+        options = {"timeout": openai.Timeout(seconds, connect=min(seconds, _CONNECT_SECONDS))}
         try:
             with self._in_flight:
                 if body is None:
-                    text = self._client.get(route, cast_to=str)
+                    text = self._client.get(route, cast_to=str, options=options)
                 else:
-                    text = self._client.post(route, cast_to=str, body=body)
+                    text = self._client.post(route, cast_to=str, body=body, options=options)
             self._has_answered = True
             return read(text)
         except openai.APIStatusError as error:
@@ -146,19 +148,26 @@ class Endpoint:
             if type(cause).__name__.startswith("Connect"):  # the HTTP library differs between releases
                 raise _UnreachableError(f"cannot connect ({self._quote(cause)})") from None
             if isinstance(error, openai.APITimeoutError):
-                raise _LateError(f"no reply within serving.timeout, {self._serving.timeout:g} s") from None
+                raise _LateError(f"no reply within {seconds:g} s (see serving.timeout)") from None
             raise _TransientError(f"the connection broke ({self._quote(cause)})") from None
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"])) or "its body"
             raise _TransientError(f"a reply of the wrong form ({place}: {first['msg']})") from None
 
-    def call(self, route: str, body: Mapping[str, Any] | None, read: Callable[[str], T], retry: bool = True) -> T:
+    def call(
+        self,
+        route: str,
+        body: Mapping[str, Any] | None,
+        read: Callable[[str], T],
+        retry: bool = True,
+        patience: float = 1.0,
+    ) -> T:
         """POST `body`, or GET if there is none. Raises `RunError` when no request can succeed."""
         retries, tries = self._serving.retries * retry, 0
         while True:
             try:
-                result = self._try(route, body, read)
+                result = self._try(route, body, read, patience * self._serving.timeout)
             except _TransientError as error:
                 if isinstance(error, _PerhapsTooLongError) and tries >= min(retries, _RETRIES_BEFORE_OVERFLOW):
                     raise PromptTooLongError(str(error)) from None

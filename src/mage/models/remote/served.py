@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from mage.agent.parsing import END_THINK, THINK, final_text, tag_action, tagged_action
 from mage.agent.policy import Prompt, Reply, Request
+from mage.config.layers import merge
 from mage.config.model import ServingSettings
 from mage.envs.slots import fixed_parts
 from mage.models.remote.budget import Budget
-from mage.models.remote.endpoint import Endpoint, PromptTooLongError, RequestError
+from mage.models.remote.endpoint import Endpoint, PromptTooLongError, RequestError, patience_for
 from mage.models.remote.prose import named_choice
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,14 @@ _RETRIES_WHEN_EMPTY = 4
 _BYTES_PER_TOKEN = 4
 _DISPENSABLE = {
     "chat_template_kwargs": None,
+    "reasoning_effort": None,
     "seed": None,
     "temperature": None,
     "max_tokens": "max_completion_tokens",
 }
 """Fields that some servers refuse, and what to send in their place."""
 _UNSUPPORTED = re.compile(r"un(supported|recogni[sz]ed|known|expected)|not (support|permitted)|deprecated", re.I)
+_ABOUT_THINKING = re.compile(r"reasoning|thinking", re.IGNORECASE)
 _THINKING_TAGS = {
     "<thinking>": "</thinking>",
     "<thought>": "</thought>",
@@ -100,6 +103,20 @@ def _messages(prompt: Prompt) -> list[dict[str, str]]:
     ]
 
 
+def _thinking_switches(prompt: Prompt) -> dict[str, Any]:
+    """vLLM, SGLang and llama.cpp read the first. Ollama reads only the second, and thinks unless told not to."""
+    thinks = prompt.thinking_tokens > 0
+    return {"chat_template_kwargs": {"enable_thinking": thinks}} | ({} if thinks else {"reasoning_effort": "none"})
+
+
+def _blamed(refusal: str, fields: Sequence[str]) -> str | None:
+    """Which of these fields a server turned down."""
+    if _UNSUPPORTED.search(refusal) and (named := [field for field in fields if field in refusal]):
+        return named[0]
+    # Servers that know the field and not its value seldom name it: "invalid reasoning value: 'none'".
+    return "reasoning_effort" if "reasoning_effort" in fields and _ABOUT_THINKING.search(refusal) else None
+
+
 class ServedModel:
     def __init__(
         self,
@@ -113,7 +130,8 @@ class ServedModel:
         hint = f"Check that it serves {name!r}, and that the URL ends as its routes begin, often in /v1."
         self._endpoint = Endpoint(base_url, serving, hint)
         self._retries_when_empty = min(serving.retries, _RETRIES_WHEN_EMPTY)
-        self._refused_fields: set[str] = set()
+        self._extra_body = {field: value for field, value in serving.extra_body.items() if value is not None}
+        self._refused_fields = serving.extra_body.keys() - self._extra_body.keys()
         self._greedy_replies: dict[Prompt, Reply] = {}
         self._always_thinks = False
 
@@ -165,7 +183,7 @@ class ServedModel:
                 "max_tokens": _answer_cap(prompt) + prompt.thinking_tokens,
                 "temperature": self._temperature,
                 "seed": request.key % _SEEDS,
-                "chat_template_kwargs": {"enable_thinking": prompt.thinking_tokens > 0},
+                **_thinking_switches(prompt),
             }
         )
         choice, usage = completion.choices[0], completion.usage or _Usage()
@@ -188,18 +206,20 @@ class ServedModel:
         return THINK + text if cut_off and (prompt.thinking_tokens or self._always_thinks) else text
 
     def _complete(self, fields: dict[str, Any]) -> _Completion:
-        """Ask, doing without any dispensable field that the server turns down."""
+        """Ask, doing without any dispensable field that the server turns down. The user's own are never dropped."""
         while True:
             refused = set(self._refused_fields)
             names = {field: _DISPENSABLE[field] if field in refused else field for field in fields}
             body = {name: fields[field] for field, name in names.items() if name}
+            body = merge(body, self._extra_body, replaced=())
+            patience = patience_for(fields["max_tokens"])
             try:
-                return self._endpoint.call("chat/completions", body, _Completion.model_validate_json)
+                return self._endpoint.call("chat/completions", body, _Completion.model_validate_json, patience=patience)
             except PromptTooLongError:
                 raise
             except RequestError as error:
-                field = next((f for f in _DISPENSABLE if f not in refused and f in str(error)), None)
-                if not (field and _UNSUPPORTED.search(str(error))):
+                droppable = [f for f in _DISPENSABLE if f in body and f not in self._extra_body]
+                if not (field := _blamed(str(error), droppable)):
                     raise
                 if field in ("seed", "temperature") and field not in self._refused_fields:
                     log.warning(f"{self._endpoint.url} takes no {field}, so its replies may not repeat.")

@@ -1,4 +1,4 @@
-"""SmolLM2 as a GGUF file, behind a real llama.cpp server on loopback. `python tests/llama_cpp.py FILE` writes one."""
+"""SmolLM2 as a GGUF file, for llama.cpp. `python tests/gguf_file.py FILE` writes one."""
 
 import json
 import sys
@@ -7,8 +7,7 @@ from pathlib import Path
 import gguf
 from huggingface_hub import snapshot_download
 from safetensors import safe_open
-
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from support import SMOLLM
 
 
 def _interleaved(weight, heads):

@@ -1,0 +1,94 @@
+"""SmolLM2 behind llama.cpp's server, and behind `transformers serve`."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("openai", reason="needs the served extra")
+
+from processes import server_process
+from support import SMOLLM, load
+
+import mage
+from mage.agent.policy import Prompt, Request
+from mage.config.model import ServingSettings
+from mage.models.remote.served import ServedModel
+
+KEY = "llama-0123456789abcdef"
+QUESTION = Prompt("", "What is the capital of France?", 10)
+
+
+@pytest.fixture(scope="module")
+def llama_process(tmp_path_factory):
+    if not shutil.which("llama-server"):
+        pytest.skip("needs llama.cpp's llama-server on the PATH")
+    pytest.importorskip("gguf", reason="needs the gguf package")
+    from gguf_file import write_gguf
+
+    folder = tmp_path_factory.mktemp("llama")
+    write_gguf(model := folder / "model.gguf")
+    command = ["llama-server", "--model", model, "--threads", 1, "--parallel", 2, "--ctx-size", 1024, "--api-key", KEY]
+    with server_process(command, folder / "server.log") as url:
+        yield f"{url}/v1"
+    model.unlink()
+
+
+@pytest.fixture
+def llama(llama_process, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    return llama_process
+
+
+def ask(url, *requests, temperature=0.0, **settings):
+    return ServedModel(SMOLLM, url, ServingSettings(**settings), temperature).answer(requests)
+
+
+def test_llama_cpp_answers_as_the_local_model_does(llama):
+    requests = [Request(QUESTION, 0), Request(QUESTION._replace(max_tokens=2), 0)]
+    served, local = (
+        [(reply.text, reply.cut_off, reply.prompt_tokens, reply.reply_tokens) for reply in replies]
+        for replies in (ask(llama, *requests), load(SMOLLM).at(0).answer(requests))
+    )
+    assert served == local
+    assert "Paris" in served[0][0] and served[1][1]
+
+
+def test_llama_cpp_follows_seeds_and_extra_body(llama):
+    requests = [Request(Prompt("", "Name any animal.", 4), key) for key in (1, 2, 3, 1)]
+    texts = [reply.text for reply in ask(llama, *requests, temperature=2.0, concurrency=1)]
+    assert texts[0] == texts[3] and len(set(texts)) > 1
+    assert ask(llama, requests[0], extra_body={"grammar": 'root ::= "yak"'})[0].text == "yak"
+
+
+def test_llama_cpps_refusals_are_understood(llama, monkeypatch):
+    assert ask(llama, Request(QUESTION._replace(user="word " * 1100), 0))[0].overflow
+    monkeypatch.setenv("OPENAI_API_KEY", "another")
+    with pytest.raises(mage.RunError, match="refused the key"):
+        ask(llama, Request(QUESTION, 0))
+
+
+def test_a_model_is_scored_through_llama_cpp(llama, command):
+    settings = ["episodes=2", "eval.samples=2", "memory.reflection_max_len=4", "prompts.brief=true"]
+    settings.append('serving.extra_body.grammar=root ::= "bet"')
+    served = json.loads(command("eval", "kuhn", *settings, "--model", SMOLLM, "--base-url", llama, "--json").out)
+    scripted = json.loads(command("eval", "kuhn", *settings, "eval.exact=false", "--agent", "always:bet", "--json").out)
+    assert served["episodes"] == scripted["episodes"]
+    assert served["failures"] == 0 and served["tokens"] > 100
+
+
+def test_transformers_serve(tmp_path):
+    pytest.importorskip("uvicorn", reason="needs transformers[serving]")
+    from huggingface_hub import snapshot_download
+
+    snapshot_download(SMOLLM, allow_patterns=["*.json", "model.safetensors"])  # the server itself stays offline
+    command = [Path(sys.executable).with_name("transformers"), "serve", SMOLLM, "--device", "cpu", "--dtype", "float32"]
+    with server_process(command, tmp_path / "server.log") as url:
+        requests = Request(QUESTION, 0), Request(QUESTION._replace(max_tokens=2), 0)
+        answer, cut = ask(f"{url}/v1", *requests, concurrency=1)
+        assert "Paris" in answer.text and answer.prompt_tokens > 10
+        assert (cut.cut_off, cut.reply_tokens) == (True, 2)
+        with pytest.raises(mage.RunError, match="serves 'another'"):
+            ServedModel("another", f"{url}/v1", ServingSettings(), 0.0).answer(requests[:1])

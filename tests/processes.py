@@ -1,0 +1,33 @@
+"""Another project's server, as a child process on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from urllib.request import ProxyHandler, build_opener
+
+
+@contextmanager
+def server_process(command, log):
+    """Yields the server's URL once its /health answers. `command` takes --host and --port."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    url, command = f"http://127.0.0.1:{port}", [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 300
+            while True:
+                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+                with suppress(OSError), build_opener(ProxyHandler({})).open(f"{url}/health"):
+                    break
+                time.sleep(0.1)
+            yield url
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
