@@ -16,6 +16,7 @@ from mage.config.base import validate
 from mage.config.names import ENTRY_POINTS, built_in, installed
 from mage.config.rollout import EnvSettings
 from mage.core.errors import InputError, RunError, suggest
+from mage.envs.adapters.tool_class import adapted
 from mage.envs.deadlines import Function
 from mage.envs.failures import UserCodeError, describe_error
 from mage.envs.protocol import Environment
@@ -84,8 +85,9 @@ def _resolve(name: str, timeout: float) -> tuple[Any, dict[str, str]]:
 def make_environment(settings: EnvSettings, language: Language = "en") -> Environment:
     """The environment under supervision: every call into it is timed, and fails with a `UserCodeError`."""
     kind, implied = _resolve(settings.name, settings.timeout)
+    kind = adapted(kind)
     if not (isinstance(kind, type) and issubclass(kind, Environment)):
-        raise InputError(f"{settings.name} must be a subclass of mage.Environment.")
+        raise InputError(f"{settings.name} must be a subclass of mage.Environment, or have reset and get_reward.")
     if language not in kind.languages:
         raise InputError(f"{settings.name} has no language {language!r}. {suggest(language, kind.languages)}")
     given, failure = {**implied, **(settings.model_extra or {})}, f"Cannot create {settings.name}"

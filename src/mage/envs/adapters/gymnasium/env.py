@@ -1,8 +1,11 @@
 """Gymnasium and GEM, which share `reset(seed)` and a `step` that returns five values."""
 
 import logging
+import sys
+from importlib.util import find_spec
 from typing import Any
 
+from mage.core.errors import InputError
 from mage.envs.adapters.base import Adapter, Game
 from mage.envs.adapters.spaces import describe, legal_actions, reseed, spell_colours, stated_ending
 from mage.envs.protocol import SLOT, Ending, Step
@@ -127,6 +130,11 @@ class Gymnasium(Adapter):
             self._load_gymnasium()
 
     def _load_gem(self) -> None:
+        if sys.version_info >= (3, 12) and not find_spec("gem"):
+            raise InputError(
+                "The gem extra is empty on Python 3.12 and later, which GEM 0.1 does not declare. "
+                "Run: pip install --ignore-requires-python gem-llm==0.1.0"
+            )
         # Importing GEM calls logging.basicConfig, which does nothing while the root logger has a handler.
         logging.root.addHandler(placeholder := logging.NullHandler())
         try:

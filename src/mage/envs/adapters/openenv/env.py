@@ -1,0 +1,128 @@
+"""An OpenEnv server, whose actions follow its own schema or are calls to its MCP tools."""
+
+import json
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+from urllib.request import urlopen
+
+from pydantic import PositiveInt
+
+from mage.config.agent import Language
+from mage.config.model import Url
+from mage.core.errors import InputError
+from mage.envs.adapters.tool_episode import FINISH, Result, ToolEpisode, ToolOptions
+from mage.envs.adapters.tools import Schema, Tool, as_text, describe
+from mage.envs.protocol import Environment, Episode, Step, Task
+
+
+class OpenEnvOptions(ToolOptions):
+    game: Url | None = None
+    """The server's URL. `env.name=openenv:URL` sets it."""
+    workers: PositiveInt = 1
+    """Sessions open at once, up to the server's `max_concurrent_envs`."""
+
+    @property
+    def imports_users_module(self) -> bool:
+        """The server runs the user's code, so start-up is timed too."""
+        return True
+
+
+def _without_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Metadata is for the trainer, and may hold the answer."""
+    return {name: value for name, value in fields.items() if name != "metadata"}
+
+
+def _shown(observation: Mapping[str, Any]) -> str:
+    fields = {name: as_text(value) for name, value in _without_metadata(observation).items() if value not in (None, "")}
+    return "\n".join(fields.values() if len(fields) == 1 else (f"{name}: {text}" for name, text in fields.items()))
+
+
+def _tool_output(observation: Mapping[str, Any]) -> str:
+    if error := observation.get("error"):
+        return f"Error: {error['message']}"
+    result = observation.get("result")
+    parts = result.get("content") if isinstance(result, dict) else None
+    return "\n".join(part.get("text", "") for part in parts) if isinstance(parts, list) else as_text(result)
+
+
+def _only_text_field(tool: Tool) -> str | None:
+    """If one piece of text, such as a message or a program, is all that an action needs."""
+    match tool.schema.get("required") or list(tool.parameters):
+        case [name] if tool.parameters[name].get("type") == "string" and "enum" not in tool.parameters[name]:
+            return str(name)
+    return None
+
+
+class _RemoteEpisode(ToolEpisode):
+    def __init__(self, environment: "OpenEnv", task: Task, seed: int) -> None:
+        super().__init__(environment.tools, options := environment.options)
+        self._uses_mcp, self._text_field = environment.uses_mcp, environment.text_field
+        if self._text_field:
+            self.actions = ()
+        self._session = environment.connect()
+        try:
+            first = self._session.reset(**{"seed": options.reset_seed(task, seed)} | options.kwargs)
+        except BaseException:
+            self.close()
+            raise
+        self.opening = Step(_shown(first["observation"]) or "Begin.", self.actions)
+
+    def read(self, action: str) -> tuple[Tool, dict[str, Any]]:
+        return (self.tools[0], {self._text_field: action}) if self._text_field else super().read(action)
+
+    def call(self, tool: Tool, arguments: dict[str, Any]) -> Result:
+        action = {"type": "call_tool", "tool_name": tool.name, "arguments": arguments} if self._uses_mcp else arguments
+        reply = self._session.step(action)
+        observation, reward, done = reply["observation"], float(reply.get("reward") or 0), bool(reply.get("done"))
+        if self._uses_mcp:
+            return Result(_tool_output(observation), reward, done, valid=not observation.get("error"))
+        return Result(_shown(observation), reward, done)
+
+    def close(self) -> None:
+        self._session.close()
+
+
+class OpenEnv(Environment):
+    Options = OpenEnvOptions
+
+    def __init__(self, options: Any = None, language: Language = "en") -> None:
+        super().__init__(options, language)
+        options = self.options
+        if not options.game:
+            raise InputError("Name a running server, as in env.name=openenv:http://localhost:8000.")
+        self._url = options.game.rstrip("/")
+        schema, about = self._get("schema")["action"], self._get("metadata")
+        self.uses_mcp = "tool_name" in schema.get("properties", {})
+        self.tools = self._mcp_tools() if self.uses_mcp else [self._action_tool(schema)]
+        self.text_field = None if self.uses_mcp else _only_text_field(self.tools[0])
+        self.rules = options.rules or about["description"]
+        if not self.text_field:
+            self.rules += f"\n\n{describe(self.tools)}"
+        self.max_turns, self.workers = options.max_turns, options.workers
+        self.data_version = f"openenv {about['name']} {about.get('version') or 'of no version'}"
+
+    def _get(self, route: str) -> Any:
+        try:
+            with urlopen(f"{self._url}/{route}") as reply:
+                return json.load(reply)
+        except (OSError, ValueError) as error:
+            raise InputError(f"No OpenEnv server answers at {self._url}/{route}: {error}") from None
+
+    def connect(self) -> Any:
+        from mage.envs.adapters.openenv.session import Session  # which needs the extra
+
+        return Session(self._url)
+
+    @staticmethod
+    def _action_tool(schema: Schema) -> Tool:
+        properties = _without_metadata(schema.get("properties", {}))
+        return Tool("act", schema.get("description", ""), {**schema, "properties": properties})
+
+    def _mcp_tools(self) -> list[Tool]:
+        with closing(self.connect()) as session:
+            listed = session.step({"type": "list_tools"})["observation"]["tools"]
+        return [*(Tool(tool["name"], tool["description"], tool["input_schema"]) for tool in listed), FINISH]
+
+    def start(self, task: Task, seed: int) -> Episode:
+        return _RemoteEpisode(self, task, seed)
