@@ -5,31 +5,46 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mage.api.agent import Agent
+    from mage.api.check import check_env
     from mage.api.evaluate import evaluate
-    from mage.api.train import train
+    from mage.api.train import compare, train
     from mage.core.errors import InputError, RunError
-    from mage.envs.protocol import Ending, Environment, Episode, Opponent, Options, Step, Task
+    from mage.envs.check.trials import Finding
+    from mage.envs.protocol import Ceilings, Ending, Environment, Episode, Opponent, Options, Pick, Split, Step, Task
+    from mage.runs.export import export
 
 __version__ = "0.1.0"
 __all__ = [
     "Agent",
+    "Ceilings",
     "Ending",
     "Environment",
     "Episode",
+    "Finding",
     "InputError",
     "Opponent",
     "Options",
+    "Pick",
     "RunError",
+    "Split",
     "Step",
     "Task",
+    "check_env",
+    "compare",
     "evaluate",
+    "export",
     "train",
 ]
 
+# No module directly in this package may take one of these names: importing it would replace the attribute.
 _HOMES = {
     "Agent": "api.agent",
+    "check_env": "api.check",
+    "compare": "api.train",
     "evaluate": "api.evaluate",
+    "export": "runs.export",
     "train": "api.train",
+    "Finding": "envs.check.trials",
     "InputError": "core.errors",
     "RunError": "core.errors",
 }
@@ -39,3 +54,8 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'mage' has no attribute {name!r}")
     return getattr(import_module(f"mage.{_HOMES.get(name, 'envs.protocol')}"), name)
+
+
+def __dir__() -> list[str]:
+    """So that a notebook completes the names that are not loaded yet."""
+    return [*__all__, "__version__"]

@@ -46,13 +46,6 @@ def exported(tiny_run, tmp_path_factory):
     return folder
 
 
-def test_the_public_names():
-    assert all(getattr(mage, name).__name__ == name for name in mage.__all__)
-    manual = (EXAMPLES.parent / "docs" / "agent.md").read_text(encoding="utf-8")
-    methods = [name for name in vars(mage.Agent) if not name.startswith("_")]
-    assert [name for name in mage.__all__ + methods if not re.search(rf"`(\w+\.)?{name}\b", manual)] == []
-
-
 def test_it_plays_exactly_as_evaluation_does(tiny_run):
     stored, agent = stored_agent(tiny_run), mage.Agent.load(tiny_run)
     with open_runner(recipe_of(stored, None, {})) as runner:

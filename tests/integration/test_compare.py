@@ -14,15 +14,28 @@ from support import SMOLLM, TINY_ARGUMENTS
 
 import mage
 from mage.cli.summaries import show_comparison
-from mage.comparison.jobs import compare
+from mage.comparison import jobs
+from mage.comparison import rows as planning
 from mage.comparison.processes import Command, run_all, slots
-from mage.comparison.rows import make_rows
 from mage.comparison.table import tabulate, to_csv
+from mage.config.loading import parse_overrides
 from mage.core.errors import InputError
 from mage.evaluation.scores import paired_gain
 from mage.runs.folder import METRICS, RunFolder
 
 HAGGLE = str(Path(__file__).parents[2] / "examples" / "haggle.yaml")
+
+
+def parsed(assignments, methods, vary):
+    return parse_overrides(assignments), None if methods is None else methods.split(","), planning.parse_vary(vary)
+
+
+def make_rows(recipe, *typed):
+    return planning.make_rows(recipe, *parsed(*typed))
+
+
+def compare(recipe, assignments, methods, vary, seeds, out):
+    return jobs.compare(recipe, *parsed(assignments, methods, vary), seeds, out)
 
 
 def test_rows_cross_methods_with_values_and_share_their_test_opponents():

@@ -9,7 +9,7 @@ from open_spiel.python.algorithms import best_response
 from stand_ins import runner_for
 
 import mage
-from mage.api.check import check
+from mage.api.check import check_env
 from mage.config.names import built_in
 from mage.core.errors import InputError
 from mage.envs.protocol import Ending, Task
@@ -23,11 +23,11 @@ def test_built_in_environments_pass_the_checker(name):
     if name == "webshop":
         for module in ("Stemmer", "rapidfuzz"):
             pytest.importorskip(module, reason="needs the webshop extra")
-    assert check(name, {}) == []
+    assert check_env(name, {}) == []
 
 
 def test_kuhn_passes_the_checker_in_chinese():
-    assert check("kuhn", {"language": "zh"}) == []
+    assert check_env("kuhn", {"language": "zh"}) == []
 
 
 @pytest.mark.parametrize("name", GAMES)

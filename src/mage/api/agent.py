@@ -20,6 +20,7 @@ from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.rollout.driver import Process, T, drive
 from mage.runs.policies import make_policy, make_prompter, stored_agent
+from mage.runs.scoring import Contestant
 from mage.runs.versions import check_version, stamped
 
 
@@ -38,8 +39,8 @@ class Agent:
     Conversations made by `new` and `restore` share the model and nothing else. They may be used from threads.
     """
 
-    def __init__(self, policy: Policy, prompter: Prompter, seed: int = 0) -> None:
-        self._policy, self._seed = policy, seed
+    def __init__(self, policy: Policy, prompter: Prompter, seed: int = 0, deterministic: bool = False) -> None:
+        self._policy, self._seed, self._deterministic = policy, seed, deterministic
         self._conversation = Conversation(prompter)
         self._episode = 0
 
@@ -56,7 +57,11 @@ class Agent:
         stored = stored_agent(path)
         settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides or {})
         policy = stored.load(settings.model).at(_checked(temperature))
-        return cls(policy, make_prompter(settings.agent, stored.rules if rules is None else rules))
+        return cls(
+            policy,
+            make_prompter(settings.agent, stored.rules if rules is None else rules),
+            deterministic=not temperature,
+        )
 
     @classmethod
     def from_model(
@@ -72,7 +77,9 @@ class Agent:
         model = validate(ModelSettings, {"name": name, "base_url": base_url})
         settings = amend(_Deployment(model=model), overrides or {})
         policy = make_policy(settings.model, settings.serving, _checked(temperature))
-        return cls(policy, make_prompter(settings.agent, rules))
+        return cls(
+            policy, make_prompter(settings.agent, rules), deterministic=not (temperature or settings.model.base_url)
+        )
 
     @property
     def reflections(self) -> list[str]:
@@ -116,7 +123,7 @@ class Agent:
 
     def new(self, seed: int = 0) -> Self:
         """A fresh conversation. `seed` keys its samples when the temperature is above 0."""
-        return type(self)(self._policy, self._conversation.prompter, seed)
+        return type(self)(self._policy, self._conversation.prompter, seed, self._deterministic)
 
     def to_json(self) -> str:
         """This conversation, even in mid-episode."""
@@ -148,6 +155,10 @@ class Agent:
     def load_playbook(self, path: str | Path) -> None:
         """Replace the memory with a saved playbook."""
         self._conversation.memory = load_playbook(Path(path))
+
+
+def as_contestant(agent: Agent) -> tuple[Contestant, AgentSettings]:
+    return Contestant(agent._policy, agent._deterministic), agent._conversation.prompter.settings
 
 
 def _checked(temperature: float) -> float:

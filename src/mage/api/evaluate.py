@@ -1,19 +1,24 @@
 """`mage.evaluate`."""
 
-from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from mage.agent.policy import Policy
-from mage.config.loading import load_recipe
+from mage.api.agent import Agent, as_contestant
+from mage.api.sources import Overrides, Request, Source, read_request
+from mage.config.loading import amend, load_recipe
+from mage.config.recipe import Recipe
 from mage.core.errors import InputError, suggest
 from mage.evaluation.writer import UNTRAINED_WRITER
+from mage.rollout import outsider
 from mage.rollout.scripted import named_agent
+from mage.runs import scoring
 from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import STATE, Checkpoint
-from mage.runs.policies import make_policy, stored_agent
-from mage.runs.scoring import Control, adaptation, recipe_of, regression_test
-from mage.runs.untrained_writer import first_checkpoint, ghostwritten
+from mage.runs.folder import CONFIG, RunFolder, read_config
+from mage.runs.policies import StoredAgent, stored_agent
+from mage.runs.scoring import Contestant, Control
+from mage.runs.untrained_writer import first_checkpoint
 
 Mode = Literal["adaptation", "regression_test"]
 
@@ -23,50 +28,81 @@ def _one_of(value: str | None, kind: Any, name: str) -> None:
         raise InputError(f"Unknown {name} {value!r}. {suggest(value, get_args(kind))}")
 
 
+def _stored_recipe(stored: StoredAgent, request: Request) -> Recipe:
+    """The class or instance that a run was trained on stands for the run's own recipe."""
+    is_run = (stored.path / CONFIG).is_file()
+    is_its_own = request.given is not None and is_run and request.recipe == read_config(stored.path)[0].env.name
+    return scoring.recipe_of(stored, None if is_its_own else request.recipe or None, request.overrides)
+
+
+def _object_contestant(agent: Agent | outsider.Actor, request: Request) -> tuple[Contestant, Recipe]:
+    if not isinstance(agent, Agent):
+        recipe = load_recipe(request.recipe, request.overrides)
+        return Contestant(outsider.Outsider(agent), deterministic=False), amend(recipe, outsider.SETTINGS)
+    contestant, own = as_contestant(agent)
+    return contestant, load_recipe(request.recipe, own.model_dump(mode="json") | request.overrides)
+
+
 def evaluate(
-    recipe: str | Path | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    recipe: Source | None = None,
+    overrides: Overrides = None,
     *,
     checkpoint: str | Path | None = None,
-    agent: str | None = None,
+    agent: str | Agent | outsider.Actor | None = None,
     model: str | None = None,
     base_url: str | None = None,
     control: Control | None = None,
     mode: Mode = "adaptation",
+    out: str | Path | None = None,
 ) -> dict[str, Any]:
-    """Do what `mage eval` does, and return what `--json` prints. `overrides` maps dotted keys to values."""
+    """Do what `mage eval` does, and return what `--json` prints. `overrides` maps dotted keys to values.
+
+    `agent` is the name of a script, an `Agent`, or any object with `act(observation, actions)`.
+    """
     _one_of(control, Control, "control")
     _one_of(mode, Mode, "mode")
-    if sum(map(bool, (checkpoint, agent, model))) > 1:
+    if sum(who not in (None, "") for who in (checkpoint, agent, model)) > 1:
         raise InputError("Give only one of --checkpoint, --agent and --model.")
     if base_url and not model:
         raise InputError("--base-url needs --model, the name that the server knows the model by.")
-    if mode == "regression_test" and (control or not checkpoint):
-        raise InputError("--mode regression_test needs --checkpoint, and takes no --control.")
-    overrides = dict(overrides or {}) | ({"model.name": model} if model else {})
-    overrides |= {"model.base_url": base_url} if base_url else {}
+    if mode == "regression_test" and (control or out or not checkpoint):
+        raise InputError("--mode regression_test needs --checkpoint, and takes no --control or --out.")
+    request = read_request("" if recipe is None else recipe, overrides)
+    request.overrides.update(
+        {key: value for key, value in {"model.name": model, "model.base_url": base_url}.items() if value}
+    )
     stored = stored_agent(checkpoint) if checkpoint else None
     if stored and mode == "regression_test" and not (stored.path / STATE).is_file():
         raise InputError(f"{stored.path} is an export, which holds no holdout scores. Give the run instead.")
+
+    contestant = None
     if stored:
-        settings = recipe_of(stored, recipe, overrides)
-    elif recipe:
-        settings = load_recipe(recipe, overrides)
-    else:
+        settings = _stored_recipe(stored, request)
+    elif not request.recipe:
         raise InputError("Give a recipe or --checkpoint, as in: mage eval --checkpoint latest")
-    temperature, precision = settings.eval.temperature, settings.training.mixed_precision
+    elif agent is None or isinstance(agent, str):
+        settings = load_recipe(request.recipe, request.overrides)
+    else:
+        contestant, settings = _object_contestant(agent, request)
     first = first_checkpoint(stored, settings) if control == UNTRAINED_WRITER else None
-    with open_runner(settings) as runner:
-        ghost = None
+    folder = RunFolder(Path(out).expanduser()) if out else None
+    if folder:
+        scoring.check_storable(settings, folder)
+
+    with folder.locked() if folder else nullcontext(), open_runner(settings, given=request.given) as runner:
         if stored:
-            loaded = stored.load(settings.model, precision).at(temperature)
-            policy: Policy = loaded
-            ghost = ghostwritten(loaded, Checkpoint(stored.path), first) if first else None
-        elif agent:
-            policy = named_agent(agent, runner.prompter)
-        else:
-            policy = make_policy(settings.model, settings.serving, temperature, precision)
+            contestant = scoring.stored_contestant(stored, settings, first)
+        elif isinstance(agent, str) and agent:
+            contestant = Contestant(named_agent(agent, runner.prompter), agent.lower() != "random")
+        contestant = contestant or scoring.untrained_contestant(settings)
         if stored and mode == "regression_test":
-            return regression_test(runner, settings, policy, Checkpoint(stored.path))
-        deterministic = agent.lower() != "random" if agent else not (temperature or settings.model.base_url)
-        return adaptation(runner, settings, policy, control, deterministic, ghost)
+            return scoring.regression_test(runner, settings, contestant.policy, Checkpoint(stored.path))
+        scored = scoring.score(runner, settings, contestant, control)
+        if folder:
+            from mage.report.folders import write_own_report  # imports matplotlib, which takes a second
+
+            who = stored.path if stored else settings.model.name if agent is None else agent
+            name = str(who) if isinstance(who, str | Path) else type(who).__name__
+            scoring.store(folder, runner, settings, contestant.policy, scored, name)
+            write_own_report(folder)
+    return scoring.summary(settings, scored, control)

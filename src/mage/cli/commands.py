@@ -58,8 +58,8 @@ def train(
 ) -> None:
     """Train an agent, then score it against ceilings and controls."""
     from mage.cli import summaries
-    from mage.cli.terminal import progress_bar
     from mage.config.loading import load_with_origin, parse_overrides
+    from mage.core.progress import progress_bar
     from mage.report.folders import write_own_report
     from mage.runs.launch import choose_folder, run_training
     from mage.runs.listeners import Listeners
@@ -93,6 +93,9 @@ def evaluate(
         ),
     ] = None,
     mode: Annotated[str, typer.Option(metavar="adaptation|regression_test")] = "adaptation",
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write results, transcripts and a report.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score each episode on the test set, or test a checkpoint for a regression."""
@@ -100,7 +103,7 @@ def evaluate(
     from mage.cli import summaries
     from mage.cli.terminal import print_json, quiet_stdout
 
-    choices: dict[str, Any] = {"control": control, "mode": mode}  # the API checks them
+    choices: dict[str, Any] = {"control": control, "mode": mode, "out": out}  # the API checks them
     with quiet_stdout():
         result = evaluate(
             *_split(arguments), checkpoint=checkpoint, agent=agent, model=model, base_url=base_url, **choices
@@ -165,11 +168,16 @@ def compare(
 ) -> None:
     """Train and score methods or settings across seeds, on the same tasks."""
     from mage.cli.summaries import show_comparison
-    from mage.cli.terminal import progress_bar
     from mage.comparison.jobs import compare
+    from mage.comparison.rows import parse_vary
+    from mage.config.loading import parse_overrides
+    from mage.core.progress import progress_bar
 
+    names = None if methods is None else methods.split(",")
     with progress_bar() as progress:
-        comparison = compare(recipe, overrides or [], methods, vary or [], seeds, out, progress)
+        comparison = compare(
+            recipe, parse_overrides(overrides or ()), names, parse_vary(vary or ()), seeds, out, progress
+        )
     show_comparison(comparison)
 
 
@@ -216,11 +224,11 @@ def check_env(
     overrides: Overrides = None,
 ) -> None:
     """Check an environment against the protocol."""
-    from mage.api.check import check
+    from mage.api.check import check_env
     from mage.cli.terminal import say
     from mage.config.loading import parse_overrides
 
-    findings = check(env, parse_overrides(overrides or ()))
+    findings = check_env(env, parse_overrides(overrides or ()))
     for finding in findings:
         say(f"{finding.check}: {finding.problem}\n  Fix: {finding.fix}")
     if findings:

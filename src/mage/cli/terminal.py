@@ -5,21 +5,18 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any, TextIO
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mage.core.figures import readable
-
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STDOUT, _STDERR = 1, 2
 _PIPED_WIDTH = 160
-_LINES_WITHOUT_A_TERMINAL = 10
 
 
 def printable(text: str) -> str:
@@ -68,35 +65,3 @@ def show_warnings() -> None:
     logger = logging.getLogger("mage")
     logger.propagate = False
     logger.handlers = [_Warnings() if os.environ.get("RANK", "0") == "0" else logging.NullHandler()]
-
-
-def _figures(row: Mapping[str, Any]) -> str:
-    if rewards := row.get("reward_by_episode"):
-        shown = rewards if len(rewards) <= 5 else [rewards[0], rewards[-1]]
-        return "reward " + " → ".join(readable(reward, signed=True, decimals=2) for reward in shown)
-    return f"loss {row['loss']:.3f}" if "loss" in row else ""
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int, Mapping[str, Any]], None]]:
-    """A live bar on stderr for each stage, or a few plain lines if that is not a terminal."""
-    console, leads = Console(stderr=True), os.environ.get("RANK", "0") == "0"
-    columns = [
-        progress.TextColumn("{task.description:<10}"),
-        progress.BarColumn(bar_width=24),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-        progress.TextColumn("{task.fields[figures]}"),
-    ]
-    live = console.is_terminal and leads
-    bar, tasks = progress.Progress(*columns, console=console, disable=not live, refresh_per_second=4), {}
-
-    def show(stage: str, done: int, total: int, row: Mapping[str, Any]) -> None:
-        if stage not in tasks:
-            tasks[stage] = bar.add_task(stage, total=total, completed=done, figures="")
-        bar.update(tasks[stage], completed=done, figures=_figures(row))
-        if leads and not live and (done == total or (done and done % -(-total // _LINES_WITHOUT_A_TERMINAL) == 0)):
-            print(f"{stage} {done}/{total} {_figures(row)}".strip(), file=sys.stderr, flush=True)
-
-    with bar:
-        yield show

@@ -12,8 +12,10 @@ from typing import Any
 from mage.comparison.processes import Command, run_all, slots
 from mage.comparison.rows import Row, blaming, make_rows
 from mage.comparison.table import tabulate, to_csv
+from mage.comparison.worker import run_job
 from mage.config.base import validate
 from mage.config.files import visible_files
+from mage.config.loading import RecipeSource
 from mage.config.model import STARTER
 from mage.config.names import short_name
 from mage.config.recipe import Recipe
@@ -22,6 +24,7 @@ from mage.core.atomic import to_json, write_text
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.core.progress import Progress, silent
+from mage.envs.objects import EnvironmentObject
 from mage.evaluation.suite import Suite
 from mage.rollout.schedule import fingerprint
 from mage.runs.assembly import open_runner
@@ -67,9 +70,13 @@ class _Job:
     def log(self) -> Path:
         return self.folder.path.with_suffix(".log")
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.row.recipe.model_copy(update={"seed": self.seed})
+
     def prepare(self) -> Command:
         file = self.folder.path.with_suffix(".yaml")
-        write_text(file, recipe_text(self.row.recipe.model_copy(update={"seed": self.seed})))
+        write_text(file, recipe_text(self.recipe))
         paths = (str(path.resolve()) for path in (file, self.folder.path))
         return Command([sys.executable, "-m", "mage.comparison.worker", *paths], self.log)
 
@@ -85,11 +92,11 @@ def _folder_name(row: Row) -> str:
     return readable if readable == row.name else f"{readable}-{derive(0, row.name) >> 40:06x}"
 
 
-def _check_rows(rows: Sequence[Row]) -> None:
+def _check_rows(rows: Sequence[Row], given: EnvironmentObject | None) -> None:
     test_sets = {}
     for row in rows:
         model = row.recipe.model
-        with blaming(row.name), open_runner(row.recipe, with_players=False) as runner:
+        with blaming(row.name), open_runner(row.recipe, with_players=False, given=given) as runner:
             if row.trained:
                 check_trainable(runner, row.recipe)
             tasks = [assignment.tasks[0] for assignment in Suite(runner, row.recipe.eval).assignments]
@@ -146,7 +153,7 @@ def _gpus(jobs: Sequence[_Job]) -> int:
     return torch.cuda.device_count()
 
 
-def _run(jobs: Sequence[_Job], progress: Progress) -> list[str]:
+def _run(jobs: Sequence[_Job], progress: Progress, given: EnvironmentObject | None) -> list[str]:
     """Run the jobs that have no results yet, and describe those that fail."""
     # Seed by seed, so that a comparison that is cut short has every row.
     left = sorted((job for job in jobs if not job.finished), key=lambda job: job.seed)
@@ -155,11 +162,16 @@ def _run(jobs: Sequence[_Job], progress: Progress) -> list[str]:
         progress("Jobs", len(jobs) - len(left) + ended, len(jobs), {})
 
     report(0)
+    if given is not None:  # an object of the caller's exists in this process alone
+        for ended, job in enumerate(left, 1):
+            run_job(job.recipe, job.folder, silent, given)
+            report(ended)
+        return []
     statuses = run_all([job.prepare() for job in left], slots(_gpus(left)), report)
     return [job.failure(statuses[job.log]) for job in left if not job.finished]
 
 
-def _choose_folder(recipe: str, out: Path | None) -> Path:
+def _choose_folder(recipe: str | Path, out: Path | None) -> Path:
     folder = out.expanduser() if out else RUNS / f"compare-{short_name(recipe)}-{datetime.now():%Y%m%d-%H%M%S}"
     if folder.is_dir() and not (folder / PLAN).is_file() and visible_files(folder):
         raise InputError(f"{folder} is not empty and is not a comparison. Use another --out.")
@@ -167,21 +179,23 @@ def _choose_folder(recipe: str, out: Path | None) -> Path:
 
 
 def compare(
-    recipe: str,
-    assignments: list[str],
-    methods: str | None,
-    vary: list[str],
+    recipe: RecipeSource,
+    overrides: Mapping[str, Any],
+    methods: Sequence[str] | None,
+    vary: Mapping[str, Sequence[Any]],
     seeds: int,
     out: Path | None,
     progress: Progress = silent,
+    given: EnvironmentObject | None = None,
 ) -> dict[str, Any]:
     """Do what `mage compare` does, and return the content of its JSON file."""
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
-    rows, folder = make_rows(recipe, assignments, methods, vary), _choose_folder(recipe, out)
+    rows = make_rows(recipe, overrides, methods, vary)
+    folder = _choose_folder(rows[0].recipe.env.name if isinstance(recipe, Mapping) else recipe, out)
     planned = _planned(folder)
     rows = [_as_planned(row, planned) for row in rows]
-    _check_rows(rows)
+    _check_rows(rows, given)
     numbers = range(rows[0].recipe.seed, rows[0].recipe.seed + seeds)
     runs = [
         {s: RunFolder(folder / _folder_name(row) / f"seed-{s}") for s in (numbers[:1] if row.once else numbers)}
@@ -192,7 +206,7 @@ def compare(
     with RunFolder(folder).locked():
         _record_plan(folder, rows)
         try:
-            failures = _run(jobs, progress)
+            failures = _run(jobs, progress, given)
         except KeyboardInterrupt:
             raise RunError(f"Stopped. {again}") from None
         comparison = stamped({"folder": str(folder), **tabulate(rows, runs, numbers), "failures": failures})

@@ -11,7 +11,7 @@ import yaml
 
 from mage.config.files import parse_yaml
 from mage.config.layers import restricted
-from mage.config.loading import Origin, amend, load_recipe, load_with_origin, parse_overrides
+from mage.config.loading import Origin, RecipeSource, amend, load_recipe, load_with_origin
 from mage.config.model import STARTER
 from mage.config.recipe import Method, Recipe
 from mage.core.errors import InputError, suggest
@@ -64,11 +64,11 @@ def _differs_by_row(key: str) -> str:
     return key
 
 
-def _sort_assignments(assignments: Sequence[str]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+def _sort_overrides(overrides: Overrides) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """Those for all rows, and those for one method."""
     general: dict[str, Any] = {}
     own: dict[str, dict[str, Any]] = {}
-    for key, value in parse_overrides(assignments).items():
+    for key, value in overrides.items():
         prefix, colon, rest = key.partition(":")
         if colon and "." not in prefix:  # after a dot, a colon is part of a name
             own.setdefault(_method(prefix), {})[_differs_by_row(rest)] = value
@@ -82,22 +82,31 @@ def _label(value: Any) -> str:
     return text.strip()[1:-1]
 
 
-def _axes(vary: Sequence[str]) -> dict[str, list[Any]]:
+def parse_vary(texts: Sequence[str]) -> dict[str, list[Any]]:
     axes: dict[str, list[Any]] = {}
-    for text in vary:
+    for text in texts:
         key, _, listed = (part.strip() for part in text.partition("="))
         values = parse_yaml(f"[{listed}]", f"--vary {key}")
         if not (key and isinstance(values, list) and values):
             raise InputError(f"Expected --vary KEY=A,B, such as episodes=2,3, but got {text!r}.")
-        if key in axes or len(set(map(_label, values))) < len(values):
+        if key in axes:
             raise InputError(f"--vary {key} repeats a key or a value. Give each once.")
-        if key == _SEVERAL and not all(isinstance(v, dict) and all(_differs_by_row(str(k)) for k in v) for v in values):
-            raise InputError(f"--vary {key} takes mappings, such as {key}={{}},{{episodes: 2}}.")
-        axes[_differs_by_row(key)] = values
+        axes[key] = values
     return axes
 
 
-def _recipe(name: str, base: Recipe, overrides: Overrides, own: Overrides) -> tuple[Recipe, Origin]:
+def _check_axes(axes: Mapping[str, Sequence[Any]]) -> None:
+    for key, values in axes.items():
+        if not (isinstance(values, list) and values):
+            raise InputError(f"To vary {key}, give a list of its values, not {values!r:.80}.")
+        if len(set(map(_label, values))) < len(values):
+            raise InputError(f"--vary {key} repeats a key or a value. Give each once.")
+        if key == _SEVERAL and not all(isinstance(v, dict) and all(_differs_by_row(str(k)) for k in v) for v in values):
+            raise InputError(f"--vary {key} takes mappings, such as {key}={{}},{{episodes: 2}}.")
+        _differs_by_row(key)
+
+
+def _recipe(name: RecipeSource, base: Recipe, overrides: Overrides, own: Overrides) -> tuple[Recipe, Origin]:
     recipe, origin = load_with_origin(name, {**overrides, **own})
     recipe = pin_latest(recipe)
     if recipe.method in UNTRAINED:
@@ -111,11 +120,16 @@ def _recipe(name: str, base: Recipe, overrides: Overrides, own: Overrides) -> tu
     return recipe, Origin(origin.shipped, restricted(recipe.model_dump(mode="json"), origin.own))
 
 
-def make_rows(recipe: str, assignments: Sequence[str], methods: str | None, vary: Sequence[str]) -> list[Row]:
+def make_rows(
+    recipe: RecipeSource, overrides: Overrides, methods: Sequence[str] | None, axes: Mapping[str, Sequence[Any]]
+) -> list[Row]:
     """Later layers win: the recipe, the method's preset, KEY=VALUE, --vary, METHOD:KEY=VALUE."""
-    (general, own), axes = _sort_assignments(assignments), _axes(vary)
+    general, own = _sort_overrides(overrides)
+    _check_axes(axes)
     base = load_recipe(recipe, general)
-    names = [base.method] if methods is None else list(dict.fromkeys(map(_method, methods.split(","))))
+    names = [base.method] if methods is None else list(dict.fromkeys(map(_method, methods)))
+    if not names:
+        raise InputError("The list of methods is empty. Name one, or leave it out.")
     if base.method != "mage" and names != [base.method]:
         raise InputError(f"The preset of method={base.method} would reach every row. Leave it to --methods.")
     if unused := sorted(own.keys() - names):

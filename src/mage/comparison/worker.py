@@ -16,29 +16,32 @@ from mage.config.recipe import Recipe
 from mage.core.atomic import write_text
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
-from mage.evaluation.diagnosis import diagnose
+from mage.core.progress import Progress
+from mage.envs.objects import EnvironmentObject
 from mage.evaluation.suite import Suite
-from mage.evaluation.verdict import judge
 from mage.report.folders import write_own_report
 from mage.runs.assembly import open_runner
 from mage.runs.folder import CONFIG, RunFolder, config_text
 from mage.runs.launch import run_training
 from mage.runs.listeners import Listeners
-from mage.runs.policies import make_policy
+from mage.runs.scoring import results, untrained_contestant
 
 
-def score_untrained(recipe: Recipe, folder: RunFolder) -> None:
-    temperature = recipe.eval.temperature
-    with folder.locked(), open_runner(recipe) as runner:
+def score_untrained(recipe: Recipe, folder: RunFolder, given: EnvironmentObject | None) -> None:
+    with folder.locked(), open_runner(recipe, given=given) as runner:
         write_text(folder.path / CONFIG, config_text(recipe, {}, folder.path))
-        policy = make_policy(recipe.model, recipe.serving, temperature, recipe.training.mixed_precision)
+        contestant = untrained_contestant(recipe)
         suite = Suite(runner, recipe.eval)
-        if temperature:  # each seed samples afresh, on the same tasks and chance events
+        if recipe.eval.temperature:  # each seed samples afresh, on the same tasks and chance events
             suite.assignments = [replace(a, key=derive(a.key, recipe.seed)) for a in suite.assignments]
-        scored = suite.evaluate(policy, deterministic=not (temperature or recipe.model.base_url))
-        verdict = judge(scored.summary, {}, {}, recipe.memory, recipe.protocol)
-        results = {"verdict": verdict, "diagnosis": diagnose(scored)}
-        folder.write_results(results | {"after": scored.summary, "last_rewards": scored.last_rewards})
+        folder.write_results(results(recipe, suite.evaluate(contestant.policy, (), contestant.deterministic)))
+
+
+def run_job(recipe: Recipe, folder: RunFolder, progress: Progress, given: EnvironmentObject | None = None) -> None:
+    if recipe.method in UNTRAINED:
+        score_untrained(recipe, folder, given)
+    else:
+        run_training(recipe, folder.path, True, Listeners(write_own_report, progress), given=given)
 
 
 def _stop_with_parent() -> None:
@@ -55,11 +58,7 @@ def main(recipe_file: str, folder: str) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     logging.basicConfig(format="Warning: %(message)s")
     try:
-        recipe = load_recipe(Path(recipe_file))
-        if recipe.method in UNTRAINED:
-            score_untrained(recipe, RunFolder(Path(folder)))
-        else:
-            run_training(recipe, Path(folder), resume=True, listeners=Listeners(write_own_report, _log_progress))
+        run_job(load_recipe(Path(recipe_file)), RunFolder(Path(folder)), _log_progress)
     except (InputError, RunError) as error:
         sys.exit(f"Error: {error}")
 

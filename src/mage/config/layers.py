@@ -9,11 +9,13 @@ from typing import Any, get_origin
 from mage.config.base import Settings, section_of
 from mage.config.files import MAX_DEPTH, read_mapping
 from mage.config.recipe import Recipe
+from mage.config.training import TrainingSettings
 from mage.core.errors import InputError
 
 Layer = dict[str, Any]
 
 REPLACED_WHOLE = ("mix",)
+_SYNONYMS: dict[tuple[type[Settings], str], str] = {(TrainingSettings, "group_size"): "batch_size"}
 _BOUND_TO_ENVIRONMENT = ("population.mix", "population.opponents", "eval.mix", "guard.mix")
 
 
@@ -46,6 +48,7 @@ def tidy(layer: Mapping[Any, Any], model: type[Settings] = Recipe) -> Layer:
             raise InputError(f"The key {str(written)[:60]!r} is nested more than {MAX_DEPTH} levels deep.")
         key, _, rest = str(written).partition(".")
         key = key.strip().lower()
+        key = _SYNONYMS.get((model, key), key)
         section = section_of(model, key)
         if section and get_origin(model.model_fields[key].annotation) is dict:
             value = _tidy_named(_named(rest, value, section) if rest else value, section)

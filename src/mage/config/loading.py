@@ -17,9 +17,12 @@ from mage.config.rollout import OpponentSettings
 from mage.config.stored import stored_settings
 from mage.core.errors import InputError
 
-__all__ = ["Origin", "amend", "load_recipe", "load_with_origin", "parse_overrides", "shipped_recipes"]
+__all__ = ["Origin", "RecipeSource", "amend", "load_recipe", "load_with_origin", "parse_overrides", "shipped_recipes"]
 
 log = logging.getLogger(__name__)
+
+RecipeSource = str | Path | Mapping[str, Any]
+"""A shipped name, a YAML file, the name of an environment, or what such a file would hold."""
 
 _DEEP_KEY = re.compile(r"env(\.[^.]+){3}|population\.opponents\..+(\.[^.\d][^.]*){2}", re.IGNORECASE)
 _OPPONENT_KEYS = tuple(f".{key}" for key in OpponentSettings.model_fields)
@@ -63,14 +66,20 @@ def _read_file(path: Path, depth: int = 0) -> list[_Source]:
     layer = tidy(content)
     if "format_version" in layer:  # a run's config.yaml is a recipe too
         layer = stored_settings(layer, path)
-    layer.pop("versions", None)
-    _find_classes(layer, path.parent)
-    parent = layer.pop("extends", None)
-    earlier = _read_named(str(parent).strip(), path.parent, depth + 1) if parent else []
-    return [*earlier, _Source(layer, path)]
+    return _with_parents(_Source(layer, path), path.parent, depth)
 
 
-def _read_named(name: str | Path, beside: Path, depth: int = 0) -> list[_Source]:
+def _with_parents(source: _Source, beside: Path, depth: int) -> list[_Source]:
+    source.layer.pop("versions", None)
+    _find_classes(source.layer, beside)
+    parent = source.layer.pop("extends", None)
+    earlier = _read_named(str(parent).strip(), beside, depth + 1) if parent else []
+    return [*earlier, source]
+
+
+def _read_named(name: RecipeSource, beside: Path, depth: int = 0) -> list[_Source]:
+    if isinstance(name, Mapping):
+        return _with_parents(_Source(tidy(name)), beside, depth)
     if file := locate(name, beside):
         return _read_file(file, depth)
     layer = {"env": {"name": str(name)}}
@@ -123,7 +132,7 @@ def _warn_of_kept_weights(sources: Sequence[_Source]) -> None:
 
 
 def load_with_origin(
-    recipe: str | Path, overrides: Mapping[str, Any] | None = None, config: str | Path | None = None
+    recipe: RecipeSource, overrides: Mapping[str, Any] | None = None, config: str | Path | None = None
 ) -> tuple[Recipe, Origin]:
     named = _read_named(recipe, Path())
     laid_over = _read_file(Path(config)) if config else []
@@ -142,9 +151,8 @@ def load_with_origin(
 
 
 def load_recipe(
-    recipe: str | Path, overrides: Mapping[str, Any] | None = None, config: str | Path | None = None
+    recipe: RecipeSource, overrides: Mapping[str, Any] | None = None, config: str | Path | None = None
 ) -> Recipe:
-    """`recipe` is a shipped name, a YAML file, or the name of an environment."""
     return load_with_origin(recipe, overrides, config)[0]
 
 

@@ -32,7 +32,7 @@ class TrainingSettings(Settings):
     groups: PositiveInt = 16
     """Groups in an update, over all ranks."""
     batch_size: PositiveInt = 8
-    """Meta-episodes in a group. They share opponent, seat and chance events."""
+    """Meta-episodes in a group. They share opponent, seat and chance events. `group_size` is the same key."""
     overrun: Fraction = 0.0
     """The share of groups that play two more episodes, so that the agent learns to go on once its window slides."""
     epochs: PositiveInt = 1

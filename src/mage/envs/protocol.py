@@ -93,6 +93,8 @@ class Episode(ABC):
     def step(self, action: str) -> Step:
         """Take any text. An illegal action costs the turn and returns `valid=False`."""
 
+    # The warm start. This and all below is optional.
+
     def demonstrate(self, reflections: Sequence[str], rng: Random) -> str | None:
         """An action for the warm start, given the reflections in memory. None plays at random."""
         return None
@@ -101,17 +103,23 @@ class Episode(ABC):
         """A reflection for the warm start, from what the player saw. None restates the episode."""
         return None
 
+    # Evaluation
+
     def expert(self) -> str | None:
         """The action of `--agent expert`, which may use hidden state."""
-        return None
-
-    def opponent_ending(self) -> Step | None:
-        """The finished episode as the opponent sees it, so that it can reflect too."""
         return None
 
     def statistics(self) -> Mapping[str, float]:
         """Numbers about the finished episode, which evaluation averages."""
         return {}
+
+    # Opponents
+
+    def opponent_ending(self) -> Step | None:
+        """The finished episode as the opponent sees it, so that it can reflect too."""
+        return None
+
+    # Resources
 
     def close(self) -> None:  # noqa: B027
         """Release what the episode holds. Called once, however it ended, and never while another call runs."""
@@ -122,14 +130,52 @@ class Options(Settings):
 
 
 class Environment(ABC):
-    """Holds what episodes share and never change: options, data, rules."""
+    """Holds what episodes share and never change. Only `rules` and `start` are required."""
+
+    rules: str
+    """The system prompt's account of the task."""
+
+    @abstractmethod
+    def start(self, task: Task, seed: int) -> Episode:
+        """A new episode. `seed` is for its own chance events, and differs between episodes."""
+
+    # Options and identity
 
     Options: ClassVar[type[Settings]] = Options
     languages: ClassVar[Sequence[str]] = ("en",)
     version: ClassVar[str] = "1"
+    data_version: str | None = None
+    """Names the data, with a hash, in every result."""
 
-    rules: str
-    """The system prompt's account of the task."""
+    def __init__(self, options: Any = None, language: Language = "en") -> None:
+        self.options: Any = self.Options() if options is None else options
+        self.language = language
+
+    # Limits and resources
+
+    max_turns: int = 100
+    forfeit: float = 0.0
+    """Added to the reward after `max_turns`. Make that no better than losing."""
+    deterministic: bool = True
+    """Whether a task, a seed and the actions decide an episode."""
+    workers: int = 0
+    """How many episodes may be open at once, each in a thread of its own. 0 steps all in line."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any worker processes."""
+
+    # Tasks
+
+    def items(self, split: Split | None) -> Sequence[str] | None:
+        """The names of a split's levels or goals, or with None, of all in their natural order."""
+        return None
+
+    def category(self, task: Task) -> str:
+        """The heading under which a task's scores are reported."""
+        return task.opponent.type if task.opponent else "all"
+
+    # Opponents
+
     opponents: Sequence[Opponent] = ()
     mix: Mapping[str, float] | None = None
     """Weights by opponent name or type, if the recipe gives none. None weights the types equally."""
@@ -139,31 +185,6 @@ class Environment(ABC):
     """True if episodes hand the turn to opponents that are not `scripted`."""
     opponent_rules: str | None = None
     """The rules for such an opponent, if they differ."""
-    max_turns: int = 100
-    forfeit: float = 0.0
-    """Added to the reward after `max_turns`. Make that no better than losing."""
-    deterministic: bool = True
-    """Whether a task, a seed and the actions decide an episode."""
-    workers: int = 0
-    """How many episodes may be open at once, each in a thread of its own. 0 steps all in line."""
-    data_version: str | None = None
-    """Names the data, with a hash, in every result."""
-
-    def __init__(self, options: Any = None, language: Language = "en") -> None:
-        self.options: Any = self.Options() if options is None else options
-        self.language = language
-
-    @abstractmethod
-    def start(self, task: Task, seed: int) -> Episode:
-        """A new episode. `seed` is for its own chance events, and differs between episodes."""
-
-    def items(self, split: Split | None) -> Sequence[str] | None:
-        """The names of a split's levels or goals, or with None, of all in their natural order."""
-        return None
-
-    def category(self, task: Task) -> str:
-        """The heading under which a task's scores are reported."""
-        return task.opponent.type if task.opponent else "all"
 
     def opponent_params(self, params: Mapping[str, Any], where: str) -> Mapping[str, Any]:
         """Check the parameters of an opponent that a recipe defines at the key `where`."""
@@ -179,9 +200,13 @@ class Environment(ABC):
         """A newcomer for an evolving pool, perhaps of a type that the pool lacks."""
         return None
 
+    # The warm start
+
     def merge(self, playbook: str, reflection: str) -> str | None:
         """A playbook for the warm start. None keeps the latest distinct reflections."""
         return None
+
+    # Exact evaluation and the report
 
     def ceilings(self, mix: Sequence[tuple[Opponent, float]], seat: int, episodes: int) -> Ceilings | None:
         """Exact values against a mix whose weights sum to 1."""
@@ -194,6 +219,3 @@ class Environment(ABC):
     def situation(self, observation: str) -> str | None:
         """The row of the report's strategy table that a decision on this observation falls in."""
         return None
-
-    def close(self) -> None:  # noqa: B027
-        """Stop any worker processes."""

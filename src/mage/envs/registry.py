@@ -19,8 +19,9 @@ from mage.core.errors import InputError, RunError, suggest
 from mage.envs.adapters.tool_class import adapted
 from mage.envs.deadlines import Function
 from mage.envs.failures import UserCodeError, describe_error
+from mage.envs.objects import IN_MEMORY, EnvironmentObject, class_in_main, name_of, options_of
 from mage.envs.protocol import Environment
-from mage.envs.supervised import is_shipped, supervise
+from mage.envs.supervised import SupervisedEnvironment, is_shipped, supervise
 from mage.envs.supervisor import Supervisor
 
 _DEFAULT_TIMEOUT = EnvSettings.model_fields["timeout"].default
@@ -71,6 +72,8 @@ def import_class(reference: str, timeout: float = _DEFAULT_TIMEOUT) -> Any:
 
 def _resolve(name: str, timeout: float) -> tuple[Any, dict[str, str]]:
     """The class, and for a name such as `openspiel:GAME`, the option `game`."""
+    if name.startswith(IN_MEMORY):
+        return class_in_main(name), {}
     family, colon, game = name.partition(":")
     if family.lower() in built_in():
         module = importlib.import_module(built_in()[family.lower()])
@@ -82,19 +85,41 @@ def _resolve(name: str, timeout: float) -> tuple[Any, dict[str, str]]:
     raise InputError(f"Unknown environment {name!r}. {suggest(name, [*built_in(), *installed()])}")
 
 
-def make_environment(settings: EnvSettings, language: Language = "en") -> Environment:
-    """The environment under supervision: every call into it is timed, and fails with a `UserCodeError`."""
-    kind, implied = _resolve(settings.name, settings.timeout)
+def _built(settings: EnvSettings, language: Language, given: type | None) -> SupervisedEnvironment:
+    kind, implied = (given, {}) if given else _resolve(settings.name, settings.timeout)
     kind = adapted(kind)
     if not (isinstance(kind, type) and issubclass(kind, Environment)):
         raise InputError(f"{settings.name} must be a subclass of mage.Environment, or have reset and get_reward.")
     if language not in kind.languages:
         raise InputError(f"{settings.name} has no language {language!r}. {suggest(language, kind.languages)}")
-    given, failure = {**implied, **(settings.model_extra or {})}, f"Cannot create {settings.name}"
-    options = load(failure, "`Options`", settings.timeout, validate, kind.Options, given, "env.")
+    keys, failure = {**implied, **(settings.model_extra or {})}, f"Cannot create {settings.name}"
+    options = load(failure, "`Options`", settings.timeout, validate, kind.Options, keys, "env.")
     is_users = not is_shipped(kind) or getattr(options, "imports_users_module", False)
     built = load(failure, "the constructor", settings.timeout if is_users else inf, kind, options, language)
-    environment = supervise(built, settings.name, settings.timeout)
+    return supervise(built, settings.name, settings.timeout)
+
+
+def _borrowed(settings: EnvSettings, language: Language, instance: Environment) -> SupervisedEnvironment:
+    if (settings.model_extra or {}, language) != (options_of(instance), getattr(instance, "language", language)):
+        raise InputError(
+            f"{settings.name} is an instance, so its options and language are already set. "
+            "Give its class, or build it with the values that you want."
+        )
+    return supervise(instance, settings.name, settings.timeout, borrowed=True)
+
+
+def make_environment(
+    settings: EnvSettings, language: Language = "en", given: EnvironmentObject | None = None
+) -> Environment:
+    """The environment under supervision: every call into it is timed, and fails with a `UserCodeError`.
+
+    `given` is used if it is what the settings name.
+    """
+    if given is not None and name_of(given) != settings.name:
+        given = None
+    environment = (
+        _borrowed(settings, language, given) if isinstance(given, Environment) else _built(settings, language, given)
+    )
     if not isinstance(getattr(environment, "rules", None), str):
         raise InputError(f"{settings.name} needs `rules`: a string that tells the agent what to do.")
     return cast(Environment, environment)

@@ -164,8 +164,8 @@ class SupervisedEnvironment:
     closing: list[Future[None]]
     """Episodes that were left behind in a call."""
 
-    def __init__(self, inner: Environment, supervisor: Supervisor) -> None:
-        vars(self).update(inner=inner, supervisor=supervisor, open=set(), closing=[], _closed=False)
+    def __init__(self, inner: Environment, supervisor: Supervisor, borrowed: bool) -> None:
+        vars(self).update(inner=inner, supervisor=supervisor, open=set(), closing=[], _closed=False, _borrowed=borrowed)
         vars(self)["_trusted"] = is_shipped(type(inner)) and getattr(inner, "always_answers", False)
 
     def __getattr__(self, name: str) -> Any:
@@ -230,7 +230,8 @@ class SupervisedEnvironment:
                 episode.leave()
             wait(self.closing, 0 if self.supervisor.dead else GRACE_SECONDS)
         finally:
-            self._close_inner(already_failing)
+            if not self._borrowed:
+                self._close_inner(already_failing)
 
     def _close_inner(self, already_failing: bool) -> None:
         try:
@@ -241,8 +242,8 @@ class SupervisedEnvironment:
             log.warning("While closing, %s", error)  # the earlier error is the cause
 
 
-def supervise(environment: Environment, name: str, timeout: float) -> SupervisedEnvironment:
-    """An environment that is supervised already is returned as it is."""
+def supervise(environment: Environment, name: str, timeout: float, borrowed: bool = False) -> SupervisedEnvironment:
+    """An environment that is supervised already is returned as it is. A `borrowed` one is its owner's to close."""
     if isinstance(environment, SupervisedEnvironment):
         return environment
     # As `functools.wraps` does, take the name of what is wrapped: a test set's hash covers it.
@@ -250,5 +251,5 @@ def supervise(environment: Environment, name: str, timeout: float) -> Supervised
     named = type(
         kind.__name__, (SupervisedEnvironment,), {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
     )
-    supervised: SupervisedEnvironment = named(environment, Supervisor(name, timeout))
+    supervised: SupervisedEnvironment = named(environment, Supervisor(name, timeout), borrowed)
     return supervised

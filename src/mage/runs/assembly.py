@@ -9,6 +9,7 @@ from mage.config.model import ModelSettings
 from mage.config.recipe import Recipe
 from mage.config.rollout import OpponentSettings
 from mage.core.errors import InputError
+from mage.envs.objects import EnvironmentObject
 from mage.envs.protocol import Environment
 from mage.envs.registry import import_class, load, make_environment
 from mage.envs.supervised import supervise
@@ -47,9 +48,11 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
 
 
 @contextmanager
-def open_runner(recipe: Recipe, budget: Budget | None = None, with_players: bool = True) -> Iterator[Runner]:
+def open_runner(
+    recipe: Recipe, budget: Budget | None = None, with_players: bool = True, given: EnvironmentObject | None = None
+) -> Iterator[Runner]:
     budget = budget or Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with closing(make_environment(recipe.env, recipe.language)) as environment:
+    with closing(make_environment(recipe.env, recipe.language, given)) as environment:
         names = [opponent.name for opponent in roster(environment, recipe.population) if not opponent.scripted]
         players = {name: _player(name, recipe, environment, budget) for name in names if with_players}
         yield Runner(environment, make_prompter(recipe.agent, environment.rules), recipe.rollout, players)

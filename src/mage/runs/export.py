@@ -8,8 +8,9 @@ from mage.core.errors import InputError
 from mage.runs.policies import make_prompter, stored_agent, write_agent
 
 
-def export(run: str | Path, folder: Path) -> None:
-    folder = folder.expanduser()
+def export(run: str | Path, folder: str | Path) -> Path:
+    """Do what `mage export` does, and return the folder. `run` is a run, a checkpoint or `latest`."""
+    folder = Path(folder).expanduser()
     present = list(folder.glob("*"))
     if folder.is_file() or not all(is_litter(path.name) for path in present):
         raise InputError(f"{folder} is not an empty folder. Choose another.")
@@ -24,3 +25,4 @@ def export(run: str | Path, folder: Path) -> None:
         write_agent(stage, make_prompter(stored.settings, stored.rules), stored.model)
         for litter in present:  # only an empty folder can be replaced
             litter.rename(stage / litter.name)
+    return folder

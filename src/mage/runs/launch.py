@@ -12,6 +12,7 @@ from mage.config.model import STARTER
 from mage.config.names import short_name
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError
+from mage.envs.objects import EnvironmentObject
 from mage.evaluation.guard import Holdout
 from mage.evaluation.suite import Suite
 from mage.models.remote.budget import Budget
@@ -71,7 +72,12 @@ def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
 
 
 def run_training(
-    recipe: Recipe, path: Path, resume: bool, listeners: Listeners, origin: Origin | None = None
+    recipe: Recipe,
+    path: Path,
+    resume: bool,
+    listeners: Listeners,
+    origin: Origin | None = None,
+    given: EnvironmentObject | None = None,
 ) -> RunFolder:
     """With no `origin`, every key that was given counts as the user's own."""
     folder, origin = RunFolder(path), origin or Origin(None, given_values(recipe))
@@ -87,7 +93,7 @@ def run_training(
         _check_folder(folder, recipe, resume)
     briefed_from = with_stored_files(recipe, folder) if stored else recipe
     stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with stop.listening(), open_runner(briefed_from, budget) as runner:
+    with stop.listening(), open_runner(briefed_from, budget, given=given) as runner:
         if stored:
             warn_of_edits(recipe, runner.prompter, folder)
         check_trainable(runner, recipe)

@@ -185,15 +185,14 @@ class Run:
             log_row = stack.enter_context(open_loggers(recipe, self.folder, cluster.leads))
             cluster.on_leader(partial(self._prepare_folder, resume_from))
 
-            def progress(stage: str, done: int, total: int, row: Mapping[str, Any]) -> None:
-                if "update" in row:
-                    log_row(row)
-                self.listeners.progress(stage, done, total, row)
+            def updated(row: Mapping[str, Any]) -> bool:
+                log_row(row)
+                return self.listeners.updated(row)
 
             if not resume_from:
                 self._warn_of_alike_tasks()
             storage = FolderStorage(self.folder, recipe.training, partial(self._describe_agent, model))
-            hooks = Hooks(sampler, progress, budget, self.stop)
+            hooks = Hooks(sampler, updated, self.listeners.progress, budget, self.stop)
             trainer = Trainer(self.runner, model, recipe.learning, storage, cluster, hooks)
             trainer.run(resume_from.update if resume_from else None)
         return None if trainer.learner.sharded else model

@@ -1,32 +1,59 @@
 """Score an agent, test it for a regression, or compute what is possible."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
 from mage.agent.playbook import save_playbook
 from mage.agent.policy import Policy
-from mage.config.loading import amend, load_recipe
+from mage.config.files import visible_files
+from mage.config.loading import RecipeSource, amend, load_recipe
 from mage.config.recipe import Recipe
+from mage.core.atomic import write_text
 from mage.core.errors import InputError
 from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.guard import Holdout, mean_score
-from mage.evaluation.suite import Suite
+from mage.evaluation.suite import Evaluation, Suite
 from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.rollout.runner import Runner
+from mage.rollout.transcripts import transcript_row
 from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import Checkpoint
-from mage.runs.compatibility import check_same_holdout
-from mage.runs.folder import CONFIG, RunFolder, read_config
-from mage.runs.policies import StoredAgent
+from mage.runs.compatibility import check_same_holdout, pin_latest
+from mage.runs.folder import CONFIG, TRANSCRIPTS, RunFolder, config_text, read_config
+from mage.runs.policies import StoredAgent, make_policy
+from mage.runs.untrained_writer import ghostwritten
 
 Control = Literal["no-memory", "swapped", "untrained-writer"]
+_STORED_TRANSCRIPTS = 100
 _SHAPE_KEYS = {"name", "finetune", "lora_rank", "lora_alpha", "lora_layers", "starter"}
 
 
-def recipe_of(stored: StoredAgent, recipe: str | Path | None, overrides: Mapping[str, Any]) -> Recipe:
+@dataclass(frozen=True)
+class Contestant:
+    policy: Policy
+    deterministic: bool
+    """Then a small game is evaluated exactly."""
+    ghost: Policy | None = None
+    """The same agent under the untrained-writer control."""
+
+
+def stored_contestant(stored: StoredAgent, recipe: Recipe, first: Checkpoint | None) -> Contestant:
+    """`first` is the checkpoint that writes for the ghost."""
+    model = stored.load(recipe.model, recipe.training.mixed_precision).at(recipe.eval.temperature)
+    ghost = ghostwritten(model, Checkpoint(stored.path), first) if first else None
+    return Contestant(model, not (recipe.eval.temperature or recipe.model.base_url), ghost)
+
+
+def untrained_contestant(recipe: Recipe) -> Contestant:
+    policy = make_policy(recipe.model, recipe.serving, recipe.eval.temperature, recipe.training.mixed_precision)
+    return Contestant(policy, not (recipe.eval.temperature or recipe.model.base_url))
+
+
+def recipe_of(stored: StoredAgent, recipe: RecipeSource | None, overrides: Mapping[str, Any]) -> Recipe:
     """The settings to play a stored agent with: its own, or a named recipe's around its own model and prompts."""
     if recipe is not None:
         kept = {**stored.settings.model_dump(mode="json"), "model": stored.model.model_dump(include=_SHAPE_KEYS)}
@@ -55,10 +82,8 @@ def regression_test(runner: Runner, recipe: Recipe, policy: Policy, checkpoint: 
     }
 
 
-def adaptation(
-    runner: Runner, recipe: Recipe, policy: Policy, control: Control | None, deterministic: bool, ghost: Policy | None
-) -> dict[str, Any]:
-    """`ghost` is the agent under the untrained-writer control."""
+def score(runner: Runner, recipe: Recipe, contestant: Contestant, control: Control | None) -> Evaluation:
+    policy, deterministic, ghost = contestant.policy, contestant.deterministic, contestant.ghost
     suite = Suite(runner, recipe.eval)
     plain = suite.evaluate(policy, [control] if control and control != "untrained-writer" else [], deterministic)
     if path := recipe.eval.save_playbook:
@@ -68,9 +93,51 @@ def adaptation(
         save_playbook(meta.episodes[-1].memory, Path(path))
     if ghost:
         plain.add_control(UNTRAINED_WRITER, suite.evaluate(ghost, (), deterministic))
-    shown = plain.controls[control] | {"memory_gain": plain.leads[control]} if control else plain.summary
-    verdict = judge(plain.summary, plain.controls, plain.leads, recipe.memory, recipe.protocol)
-    return shown | {"verdict": verdict, "diagnosis": diagnose(plain)}
+    return plain
+
+
+def _findings(recipe: Recipe, scored: Evaluation) -> dict[str, Any]:
+    verdict = judge(scored.summary, scored.controls, scored.leads, recipe.memory, recipe.protocol)
+    return {"verdict": verdict, "diagnosis": diagnose(scored)}
+
+
+def summary(recipe: Recipe, scored: Evaluation, control: Control | None) -> dict[str, Any]:
+    """What `mage eval --json` prints."""
+    shown = scored.controls[control] | {"memory_gain": scored.leads[control]} if control else scored.summary
+    return shown | _findings(recipe, scored)
+
+
+def results(recipe: Recipe, scored: Evaluation) -> dict[str, Any]:
+    """The `results.json` of a folder in which nothing was trained."""
+    return _findings(recipe, scored) | {
+        "after": scored.summary,
+        "controls": scored.controls,
+        "gain_over": scored.leads,
+        "last_rewards": scored.last_rewards,
+        "last_successes": scored.last_successes,
+    }
+
+
+def check_storable(recipe: Recipe, folder: RunFolder) -> None:
+    """Before scoring, which may be slow or cost money."""
+    pin_latest(recipe)
+    if folder.path.is_file() or visible_files(folder.path):
+        raise InputError(f"{folder.path} is not an empty folder. Use another --out.")
+
+
+def store(folder: RunFolder, runner: Runner, recipe: Recipe, policy: Policy, scored: Evaluation, who: str) -> None:
+    """Write a folder that a report reads as it does a run."""
+    tests = Suite(runner, recipe.eval).assignments
+    every = -(-len(tests) // _STORED_TRANSCRIPTS)
+    # An exact evaluation enumerates, and leaves no whole meta-episode to show.
+    played = scored.played[::every] or runner.play(tests[::every], policy)
+    rows = [
+        {"update": 0, "test": True, **transcript_row(meta, runner.environment)} for meta in played if not meta.failure
+    ]
+    versions = {"mage-rl": version("mage-rl"), "environment": runner.environment.version, "scored": who}
+    write_text(folder.path / CONFIG, config_text(recipe, versions, folder.path))
+    folder.append(TRANSCRIPTS, rows)
+    folder.write_results(results(recipe, scored))
 
 
 def ceiling(recipe: Recipe) -> dict[str, float | None]:

@@ -49,6 +49,8 @@ class Hooks:
 
     sampler: Callable[[int], Policy]
     """The policy that plays an update, with the present weights."""
+    updated: Callable[[Mapping[str, Any]], bool] = lambda _row: False
+    """Given each update's metrics, on the leader. True ends training there."""
     progress: Progress = silent
     budget: Budget = field(default_factory=Budget)
     stop: StopSignal = field(default_factory=StopSignal)
@@ -81,6 +83,7 @@ class Trainer:
         self.update = 0
         self._saved_at: int | None = None
         self._skipped_in_a_row = 0
+        self._told_to_stop = False
 
     def run(self, resume_from: int | None) -> None:
         """`resume_from` is the update of a checkpoint."""
@@ -96,7 +99,7 @@ class Trainer:
             self._save()
             self._load_frozen_copies()
             try:
-                while self.update < settings.training.updates and not self.patience.spent:
+                while self.update < settings.training.updates and not (self.patience.spent or self._told_to_stop):
                     self._one_update()
             except Exception as error:
                 self._save_and_raise(error)
@@ -185,12 +188,13 @@ class Trainer:
         rows = [{"update": self.update, **transcript_row(meta, self.runner.environment)} for meta in kept]
         rows = sorted((row for part in self.cluster.gather(rows) for row in part), key=lambda row: row["group"])
 
-        def write() -> None:
+        def write() -> bool:
             self.storage.log(row, rows)
             self.monitor.warn(row, still_exploring=2 * self.update <= self.settings.training.updates + 1)
             self.hooks.progress("Training", self.update, self.settings.training.updates, row)
+            return self.hooks.updated(row)
 
-        self.cluster.on_leader(write)
+        self._told_to_stop = self.cluster.on_leader(write)
 
     def _parts(self) -> dict[str, Stateful]:
         """Draws are keyed by the update, so its number is also the random state, schedule and task cursor."""

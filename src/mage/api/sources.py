@@ -1,0 +1,69 @@
+"""What the public functions take for a recipe: a class, an instance, a mapping, a name or a path."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mage.config.files import MAX_DEPTH
+from mage.config.loading import RecipeSource
+from mage.core.errors import InputError
+from mage.envs.objects import EnvironmentObject, name_of, options_of
+from mage.envs.protocol import Environment
+
+Source = str | Path | Mapping[str, Any] | EnvironmentObject
+Overrides = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """A source and its overrides as plain data, and beside them the object that they name, if any."""
+
+    recipe: RecipeSource
+    overrides: dict[str, Any]
+    given: EnvironmentObject | None
+
+
+def _plain(value: Any, found: list[EnvironmentObject], key: str = "", depth: int = 0) -> Any:
+    """A copy with text for each path and each environment. Environments are added to `found`."""
+    if depth > MAX_DEPTH:
+        raise InputError(f"The settings are nested more than {MAX_DEPTH} levels deep.")
+    if isinstance(value, Mapping):
+        return {name: _plain(inner, found, str(name).lower(), depth + 1) for name, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(inner, found, key, depth + 1) for inner in value]
+    if isinstance(value, type | Environment):
+        found.append(value)
+        return {"name": name_of(value)} if key == "env" else name_of(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def plain_overrides(overrides: Overrides, found: list[EnvironmentObject]) -> dict[str, Any]:
+    if not isinstance(overrides, Mapping | None):
+        raise InputError(f"The overrides are a mapping, such as {{'seed': 1}}, not {overrides!r:.80}.")
+    return dict(_plain(overrides or {}, found))
+
+
+def _built_with(found: list[EnvironmentObject]) -> dict[str, Any]:
+    """An instance's own settings. The run records them, so that it cannot resume with others."""
+    if not (found and isinstance(instance := found[-1], Environment)):
+        return {}
+    options = {f"env.{name}": value for name, value in options_of(instance).items()}
+    return {"env.name": name_of(instance), "language": getattr(instance, "language", "en"), **options}
+
+
+def read_request(source: Source, overrides: Overrides) -> Request:
+    found: list[EnvironmentObject] = []
+    recipe = source if isinstance(source, Path) else _plain(source, found)
+    if not isinstance(recipe, str | Path | dict):
+        raise InputError(
+            f"Expected a name, a path, a mapping of settings, or a subclass or instance of mage.Environment, "
+            f"but got {source!r:.80}."
+        )
+    in_mapping = 0
+    if isinstance(recipe, dict):
+        recipe = _built_with(found) | recipe
+        in_mapping = len(found)
+    keys = plain_overrides(overrides, found)
+    return Request(recipe, _built_with(found[in_mapping:]) | keys, found[-1] if found else None)
