@@ -139,10 +139,8 @@ class Agent:
             restored = self.new(int(state["seed"]))
             restored._episode = int(state["played"])
             conversation = restored._conversation
-            conversation.memory, conversation.dropped = (
-                Memory.from_json(state["memory"]),
-                int(state["dropped"]),
-            )
+            conversation.memory = Memory.from_json(state["memory"])
+            conversation.dropped = int(state["dropped"])
             conversation.turns = Transcript.from_json(state["episode"]).turns
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             raise InputError("This is not a conversation that Agent.to_json saved.") from None

@@ -143,7 +143,7 @@ def load_with_origin(
         settings = validate(Recipe, stack([source.layer for source in sources]))
     except InputError as error:
         users = [str(source.file) for source in named[-1:] + laid_over[-1:] if source.file and not source.shipped]
-        where = " or ".join(users + ["KEY=VALUE"] * bool(overrides))
+        where = " or ".join([*users, "KEY=VALUE"] if overrides else users)
         raise InputError(f"In {where}: {error}" if users else str(error)) from None
     shipped = next((source.shipped for source in reversed(sources) if source.shipped), None)
     own_keys = reduce(merge, (source.layer for source in sources if not source.shipped))

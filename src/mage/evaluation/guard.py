@@ -92,7 +92,8 @@ class Holdout:
                 [s for s, c in zip(side[REWARD], categories, strict=True) if c == category] for side in (best, now)
             ]
             fall = measure_fall(f"reward on {category}", theirs[0], theirs[1], self.settings.threshold)
-            falls += [fall] * fall.confirmed
+            if fall.confirmed:
+                falls.append(fall)
         return falls
 
 

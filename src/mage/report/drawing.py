@@ -148,7 +148,9 @@ def themed(colour: str) -> str:
 
 def _readings(chart: Chart, line: Line, axes: Axes) -> dict[str, Any]:
     """Each point's place across the picture, from 0 to 1, and its coordinates as text."""
-    box, (low, high), points = axes.get_position(), axes.get_xlim(), []
+    box = axes.get_position()
+    low, high = axes.get_xlim()
+    points = []
     for (x, y), ci95 in zip(line.points, line.ci95 or [0.0] * len(line.points), strict=True):
         place = box.x0 + box.width * (x - low) / (high - low)
         value = f"{y:.1%}" if chart.shares else readable(y, ci95).replace("-", "−")

@@ -95,7 +95,8 @@ class Pool:
 
     def evolve(self, key: int) -> dict[str, Any]:
         """Make the next generation, and return an account of it."""
-        settings, rng, size = self._settings, Random(key), len(self.mix)
+        settings, size = self._settings, len(self.mix)
+        rng = Random(key)
         fitness = {member.name: self.fitness(member) for member, _ in self.mix}
         survivors = [member for member, _ in self.mix]
         ranked = sorted((m for m in survivors if fitness[m.name] is not None), key=lambda m: fitness[m.name] or 0)

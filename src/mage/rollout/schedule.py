@@ -84,11 +84,10 @@ def fixed_set(
         samples = min(samples, len(items))  # a repeated task would only narrow the interval falsely
     rounds, assignments = -(-samples // len(seats)), []
     for index in range(samples):
-        key, (position, seat) = derive(0, split, index), divmod(index, len(seats))
-        item, opponent = (
-            items[index % len(items)] if items else None,
-            opponent_at(mix, (position + 0.5) / rounds),
-        )
+        key = derive(0, split, index)
+        position, seat = divmod(index, len(seats))
+        item = items[index % len(items)] if items else None
+        opponent = opponent_at(mix, (position + 0.5) / rounds)
         task = Task(task_seed(split, key), split, item, opponent, seats[seat])
         tasks = _switching(task, episodes, switch_at, mix, Random(key))
         assignments.append(Assignment(tasks, key, derive(key, "member"), index))

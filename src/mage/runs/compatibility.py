@@ -156,7 +156,9 @@ def starting_point(recipe: Recipe) -> Checkpoint | None:
         raise InputError(
             f"training.start_from: {checkpoint.path} needs model.name={theirs.name} model.finetune={theirs.finetune}."
         )
-    shape = ["model.starter.*"] * (ours.name == STARTER) + ["model.lora_*"] * ours.uses_lora
+    shape = ["model.starter.*"] if ours.name == STARTER else []
+    if ours.uses_lora:
+        shape.append("model.lora_*")
     if changes := describe_changes({"model": theirs.model_dump()}, {"model": ours.model_dump()}, shape, matching=True):
         raise InputError(f"training.start_from: {checkpoint.path} has another shape: {changes}. Use its values.")
     return checkpoint

@@ -91,9 +91,9 @@ def run_training(
     recipe = pin_latest(recipe, stored)
     if os.environ.get("RANK", "0") == "0":
         _check_folder(folder, recipe, resume)
-    briefed_from = with_stored_files(recipe, folder) if stored else recipe
+    prompted_from = with_stored_files(recipe, folder) if stored else recipe
     stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with stop.listening(), open_runner(briefed_from, budget, given=given) as runner:
+    with stop.listening(), open_runner(prompted_from, budget, given=given) as runner:
         if stored:
             warn_of_edits(recipe, runner.prompter, folder)
         check_trainable(runner, recipe)

@@ -125,7 +125,8 @@ def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[
 def plan(recipe: Recipe) -> dict[str, Any]:
     """Lines of text and a table. It loads no weights and writes nothing."""
     asked = pin_latest(recipe)
-    (recipe, config), footprint = _checked(asked), None
+    recipe, config = _checked(asked)
+    footprint = None
     settings, training, gpus = recipe.model, recipe.training, torch.cuda.device_count()
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
     ranks = world_size() or training.ranks or (on_gpu and gpus) or 1

@@ -21,7 +21,7 @@ _ADVICE = "To train with the change, begin a new run with training.start_from."
 
 
 def with_stored_files(recipe: Recipe, folder: RunFolder) -> Recipe:
-    """The recipe to brief the agent from."""
+    """The recipe to build the agent's prompts from."""
     if not (newest := folder.newest_checkpoint(quietly=True)):
         return recipe
     stored = {"prompts.folder": str(newest.path / PROMPTS)}

@@ -51,7 +51,8 @@ class Collector:
     def _assignments(self, update: int, mix: Mix) -> list[Assignment]:
         """This rank's share. The last groups are those that overrun."""
         training = self.settings.training
-        key, groups = derive(self.settings.seed, "update", update), range(training.groups)[self.cluster.share]
+        key = derive(self.settings.seed, "update", update)
+        groups = range(training.groups)[self.cluster.share]
         first_long = training.groups - int(training.overrun * training.groups)
         return [
             replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * _OVERRUN]) if each.group >= first_long else each
