@@ -241,4 +241,5 @@ def test_eval_writes_a_folder_that_a_report_lays_over_a_run(command, tiny_run):
     turns = [turn for row in folder.rows(TRANSCRIPTS) for episode in row["episodes"] for turn in episode["turns"]]
     assert {turn["text"] for turn in turns} == {"bet"} and "always:bet" in Path("bets/report.html").read_text("utf-8")
     assert "not an empty folder" in command("eval", "kuhn", "--agent", "random", "--out", "bets").err
+    assert "holds the scores of mage eval" in command("train", "kuhn", "--out", "bets", "--resume").err
     assert command("report", tiny_run, "bets").status == 0 and "always:bet" in Path("report.html").read_text("utf-8")

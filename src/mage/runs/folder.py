@@ -29,6 +29,7 @@ METRICS = "metrics.jsonl"
 TRANSCRIPTS = "transcripts.jsonl"
 RESULTS = "results.json"
 REPORT = "report.html"
+SCORED = "scored"  # among the versions of a folder that `mage eval --out` wrote, it says who played
 _LOCK = ".lock"
 _CHECKPOINT_NAMES = "update-" + "[0-9]" * 6  # a user's copy, such as update-000050.bak, is left alone
 

@@ -23,7 +23,7 @@ from mage.rollout.schedule import TrainingTasks
 from mage.runs.assembly import open_runner
 from mage.runs.compatibility import check_resumable, continued, pin_latest, shipped_recipe
 from mage.runs.deriving import derived_recipe, under_recipe
-from mage.runs.folder import CONFIG, RUNS, RunFolder, is_checkpoint, read_config
+from mage.runs.folder import CONFIG, RUNS, SCORED, RunFolder, is_checkpoint, read_config
 from mage.runs.listeners import Listeners
 from mage.runs.resuming import warn_of_edits, with_stored_files
 from mage.training.stopping import StopSignal
@@ -63,6 +63,8 @@ def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
         raise InputError(
             f"{folder.path} is a checkpoint. Resume its run folder, or begin a new run with training.start_from."
         )
+    if folder.exists and resume and SCORED in read_config(folder.path)[1]:
+        raise InputError(f"{folder.path} holds the scores of mage eval, and no training. Use another --out.")
     if folder.exists and resume:
         check_resumable(read_config(folder.path)[0], recipe, folder.path)
     elif folder.exists:

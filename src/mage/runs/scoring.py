@@ -23,7 +23,7 @@ from mage.rollout.transcripts import transcript_row
 from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.compatibility import check_same_holdout, pin_latest
-from mage.runs.folder import CONFIG, TRANSCRIPTS, RunFolder, config_text, read_config
+from mage.runs.folder import CONFIG, SCORED, TRANSCRIPTS, RunFolder, config_text, read_config
 from mage.runs.policies import StoredAgent, make_policy
 from mage.runs.untrained_writer import ghostwritten
 
@@ -134,7 +134,7 @@ def store(folder: RunFolder, runner: Runner, recipe: Recipe, policy: Policy, sco
     rows = [
         {"update": 0, "test": True, **transcript_row(meta, runner.environment)} for meta in played if not meta.failure
     ]
-    versions = {"mage-rl": version("mage-rl"), "environment": runner.environment.version, "scored": who}
+    versions = {"mage-rl": version("mage-rl"), "environment": runner.environment.version, SCORED: who}
     write_text(folder.path / CONFIG, config_text(recipe, versions, folder.path))
     folder.append(TRANSCRIPTS, rows)
     folder.write_results(results(recipe, scored))
