@@ -15,8 +15,9 @@ from mage.agent.policy import Prompt, Request
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.models.local.chat import Chat
+from mage.models.local.network import Network
 
-MERGING = {"llama", "qwen3", "gpt2"}
+MERGING = {"llama", "qwen3", "gpt2", "mistral", "gemma2"}
 PROMPTS = [
     Prompt("Kuhn poker.", "You open. Your card: Jack", 6),
     Prompt("Kuhn poker.", "You open. Your card: King", 6, choices=("pass", "bet", "bet more")),
@@ -63,6 +64,7 @@ def test_smollm_decodes_as_transformers_does():
     assert list(reply.record.prompt_ids) == rendered
     assert "Paris" in reply.text
     assert reply.record.logprobs == pytest.approx(plain_logprobs(plain, reply.record).tolist(), abs=10 * TOLERANCE)
+    assert Network(plain.bfloat16(), bf16=True).merges_prefixes  # rounding does not fail the check at load
 
 
 def test_members_differ_one_seed_repeats_and_two_seeds_differ(folder):
@@ -73,7 +75,7 @@ def test_members_differ_one_seed_repeats_and_two_seeds_differ(folder):
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="bf16 rounding depends on the batch, and can change a sample")
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "mamba"])
 def test_a_reply_depends_on_neither_its_batch_nor_the_budgets(architecture, tmp_path):
     path = tiny_model_folder(tmp_path, architecture)
     together = ids(load(path).answer(requests()))

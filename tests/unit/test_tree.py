@@ -3,7 +3,9 @@ from random import Random
 import numpy as np
 import pytest
 
-from mage.models.local.tree import Tree, cut_into_passes, plan_blocks
+from mage.models.local import layout
+from mage.models.local.layout import Sight
+from mage.models.local.tree import Tree, cut_into_passes
 
 
 def random_sequences(seed):
@@ -26,15 +28,25 @@ def test_each_distinct_prefix_is_one_node(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_each_query_sees_exactly_its_ancestors(seed):
+@pytest.mark.parametrize("window", [None, 3])
+def test_each_query_sees_exactly_its_ancestors(seed, window, monkeypatch):
+    monkeypatch.setattr(layout, "SHORTEST_RUN", 3)
+    monkeypatch.setattr(layout, "_CALL_COST", 0)
     sequences, rng = random_sequences(seed), Random(seed)
     nodes = prefixes(sequences)
     queries = np.array(sorted(rng.sample(range(len(nodes)), rng.randint(1, len(nodes)))))
-    blocks = plan_blocks(Tree.of(sequences), queries)
+    sight = Sight.of(Tree.of(sequences), queries, np.arange(len(nodes)))
+    runs, rest = ([], np.arange(len(sight.rows))) if window else sight.runs()
+    blocks = sight.blocks(rest, window) if len(rest) else None
     for number, query in enumerate(queries):
-        block, place = divmod(number, blocks.visible.shape[1])
-        seen = blocks.keys[block][blocks.visible[block, place]]
-        assert [nodes[node] for node in seen] == prefixes([nodes[query]])
+        seen = []
+        for run in runs:
+            if run.queries.start <= number < run.queries.stop:
+                seen += nodes[run.keys][: number - run.queries.start + 1 if run.is_causal else None]
+        if blocks:
+            block, place = divmod(number, blocks.visible.shape[1])
+            seen += [nodes[node] for node in blocks.keys[block][blocks.visible[block, place]]]
+        assert sorted(seen) == prefixes([nodes[query]])[-(window or 0) :]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -45,4 +57,9 @@ def test_passes_cover_everything_within_the_budget(seed, merged):
     assert [sequence for run in runs for sequence in run] == sequences
     for run in runs:
         tokens = len(prefixes(run)) if merged else len(run) * max(map(len, run))
-        assert tokens <= 10 or len(run) == 1
+        assert tokens <= max(10, merged * (max(map(len, run)) + 5)) or len(run) == 1
+
+
+def test_calls_that_share_a_prefix_longer_than_the_budget_share_a_pass():
+    sequences = [(0,) * 100 + (member,) * 4 for member in range(1, 5)]
+    assert list(cut_into_passes(sequences, 32)) == [slice(0, 4)]

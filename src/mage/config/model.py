@@ -37,6 +37,12 @@ def _variable_name(name: str) -> str:
 Url = Annotated[str, AfterValidator(_plain_url)]
 
 
+def short_context(model_config: object) -> int | None:
+    """The length beyond which a model with LongRoPE, such as Phi, reads every position differently."""
+    rotary = getattr(model_config, "rope_parameters", None) or {}
+    return rotary["original_max_position_embeddings"] if rotary.get("rope_type") == "longrope" else None
+
+
 class StarterSettings(Settings):
     layers: PositiveInt = 2
     """Transformer layers."""
@@ -99,7 +105,7 @@ class ModelSettings(Settings):
     context_tokens: PositiveInt | None = None
     """The limit on prompt plus reply; null takes the model's own."""
     pass_tokens: PositiveInt = 2048
-    """Merged tokens in one forward pass. A longer single call gets a pass to itself."""
+    """Merged tokens in one forward pass. It may always exceed its longest call by half of this."""
     kv_tokens: PositiveInt = 32768
     """Tokens in the sampler's KV cache."""
     activation_checkpointing: bool = False
@@ -115,7 +121,8 @@ class ModelSettings(Settings):
     def context_limit(self, model_config: object) -> int:
         """The tokens that one call may hold, given the model's own configuration."""
         own = getattr(model_config, "max_position_embeddings", None)
-        return min(limit for limit in (self.context_tokens, self.kv_tokens, own) if limit)
+        wanted = self.context_tokens or short_context(model_config)
+        return min(limit for limit in (wanted, self.kv_tokens, own) if limit)
 
     @property
     def uses_lora(self) -> bool:

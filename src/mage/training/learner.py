@@ -79,7 +79,7 @@ class Learner:
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
-                if self.sharded or all(self.pass_tokens <= len(example.sequence) for example in examples):
+                if self.sharded or self.pass_tokens == 1:
                     raise RunError(
                         "Out of memory in the update. Lower model.pass_tokens, "
                         "or set model.activation_checkpointing=true, then --resume."

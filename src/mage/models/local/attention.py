@@ -1,49 +1,154 @@
-"""Attention over a prefix tree, as an attention function that stock `transformers` models can use."""
+"""Attention over a prefix tree, as an attention function that stock `transformers` models can use.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+Queries, keys and values are (token, head, channel) here, except as a kernel takes them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from mage.models.local.tree import Blocks, Indices
+from mage.models.local.layout import Blocks, Sight
 
 TREE_ATTENTION = "mage_tree"
+_FEW_KEYS = 256  # on fewer, a CPU's kernel is several times slower in bf16 than in fp32
+_HIDDEN = -1e30  # finite, because a query may see none of its block's keys
 
 Store = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 """Takes a layer's new keys and values, and returns all that the layer has."""
 
 
+@dataclass(frozen=True)
+class _Part:
+    """A run, or all of the blocks: one call of a kernel."""
+
+    queries: slice
+    keys: slice | Tensor
+    is_causal: bool
+    heads: int
+    """Query heads that share keys become further rows of one head, which reads them once. A causal run's cannot."""
+    dtype: torch.dtype
+    bias: Tensor | None = None
+    blocks: int = 1
+    padding: int = 0
+
+    def fold(self, tokens: Tensor) -> Tensor:
+        """To (block, head, row, channel)."""
+        tokens = tokens[self.queries].to(self.dtype)
+        if self.padding:
+            tokens = functional.pad(tokens, (0, 0, 0, 0, 0, self.padding))
+        shape = (self.blocks, len(tokens) // self.blocks, self.heads, -1, tokens.shape[-1])
+        return tokens.reshape(shape).transpose(1, 2).flatten(2, 3)
+
+    def unfold(self, rows: Tensor) -> Tensor:
+        count = self.queries.stop - self.queries.start
+        tokens: Tensor = rows.unflatten(2, ((count + self.padding) // self.blocks, -1)).transpose(1, 2)
+        return tokens.reshape(count + self.padding, -1, rows.shape[-1])[:count]
+
+    def read(self, stored: Tensor) -> Tensor:
+        """Its keys or values, as (block, head, key, channel)."""
+        own = stored[self.keys] if isinstance(self.keys, slice) else stored.index_select(0, self.keys)
+        return own.to(self.dtype).view(self.blocks, -1, *own.shape[1:]).transpose(1, 2)
+
+
+def _gathered(blocks: Blocks, query: Tensor, key: Tensor) -> _Part:
+    count, size, width = blocks.visible.shape
+    heads, device = key.shape[1], query.device
+    dtype = torch.float32 if device.type == "cpu" and width < _FEW_KEYS else query.dtype
+    visible = torch.from_numpy(blocks.visible).to(device)
+    bias = torch.where(visible, 0.0, _HIDDEN).to(dtype).repeat_interleave(query.shape[1] // heads, 1).unsqueeze(1)
+    keys = torch.from_numpy(blocks.keys).to(device).flatten()
+    return _Part(slice(0, len(query)), keys, False, heads, dtype, bias, count, count * size - len(query))
+
+
 @dataclass
 class TreePlan:
-    """How one forward pass attends. With no `keys`, it is one plain causal sequence."""
+    """How one forward pass attends."""
 
-    keys: Tensor | None = None
-    bias: Tensor | None = None
+    sight: Sight
     store: Store | None = None
-    layers_served: int = 0
+    windows: list[int | None] = field(default_factory=list)
+    """Of each layer that has attended."""
     trunk_output: Tensor | None = None
     """What the frozen lower layers make of these nodes, so that they need not run."""
     stops_at_trunk: bool = False
+    _parts: dict[object, list[_Part]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, blocks: Blocks, keys: Indices, device: torch.device, store: Store | None = None) -> "TreePlan":
-        visible = torch.from_numpy(blocks.visible).to(device)
-        bias = torch.where(visible, 0.0, -torch.inf).unsqueeze(1)
-        return cls(torch.from_numpy(keys).to(device).flatten(), bias, store)
+    def parts(self, query: Tensor, key: Tensor, value: Tensor, window: int | None) -> list[_Part]:
+        """Layers of one shape and window share theirs."""
+        kind = (query.shape, key.shape, value.shape, window)
+        if kind not in self._parts:
+            self._parts[kind] = self._divide(query, key, value, window)
+        return self._parts[kind]
+
+    def _divide(self, query: Tensor, key: Tensor, value: Tensor, window: int | None) -> list[_Part]:
+        sight = self.sight
+        if window and window <= sight.query_depth.max():
+            return [_gathered(sight.blocks(np.arange(len(sight.rows)), window), query, key)]
+        # A GPU copies quickly and is slow to call, so it makes one call for all.
+        runs, rest = sight.runs(splits=query.device.type == "cpu" and key.shape == value.shape)
+        parts = [_Part(*run, (query if run.is_causal else key).shape[1], query.dtype) for run in runs]
+        return [*parts, _gathered(sight.blocks(rest), query, key)] if len(rest) else parts
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float | None) -> Tensor:
-    repeats = query.shape[1] // key.shape[1]
-    if repeats > 1 and query.device.type != "cpu":  # masked grouped attention has no fast GPU kernel
-        key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
-    grouped = query.shape[1] != key.shape[1]
-    return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=bias, is_causal=bias is None, scale=scale, enable_gqa=grouped
-    ).transpose(1, 2)
+class _InParts(torch.autograd.Function):
+    """One softmax over keys that lie in several parts. The CPU's kernel reports the sum that weights each part."""
+
+    @staticmethod
+    def forward(context: Any, parts: Sequence[_Part], scale: float | None, query: Tensor, *read: Tensor) -> Tensor:
+        """`read` holds each part's keys, and then its values."""
+        outputs, sums = [], []
+        for part, key, value in zip(parts, read[::2], read[1::2], strict=True):
+            output, log_sum = torch._scaled_dot_product_flash_attention_for_cpu(
+                part.fold(query), key, value, is_causal=part.is_causal, attn_mask=part.bias, scale=scale
+            )
+            outputs.append(part.unfold(output))
+            sums.append(part.unfold(log_sum.unsqueeze(-1)))
+        log_total = torch.full((*query.shape[:2], 1), -torch.inf)
+        for part, log_sum in zip(parts, sums, strict=True):
+            log_total[part.queries] = torch.logaddexp(log_total[part.queries], log_sum)
+        total = torch.zeros(query.shape)
+        for part, output, log_sum in zip(parts, outputs, sums, strict=True):
+            total[part.queries].addcmul_(output, (log_sum - log_total[part.queries]).exp())
+        total = total.to(query.dtype)
+        context.parts, context.scale = parts, scale
+        context.save_for_backward(query, total, log_total, *read)
+        return total
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """Given the whole softmax's output and sum, the kernel's backward pass finds one part's share."""
+        query, total, log_total, *read = context.saved_tensors
+        of_query, of_read = torch.zeros(query.shape), []
+        for part, key, value in zip(context.parts, read[::2], read[1::2], strict=True):
+            inputs = (part.fold(gradient), part.fold(query), key, value, part.fold(total))
+            log_sum = replace(part, dtype=torch.float32).fold(log_total).squeeze(-1)
+            of_rows, *of_stored = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
+                *inputs, log_sum, 0.0, part.is_causal, attn_mask=part.bias, scale=context.scale
+            )
+            of_query[part.queries] += part.unfold(of_rows)
+            of_read += of_stored
+        return None, None, of_query.to(query.dtype), *of_read
+
+
+def _attend(parts: Sequence[_Part], query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    read = [part.read(stored) for part in parts for stored in (key, value)]
+    if len(parts) > 1:
+        joined: Tensor = _InParts.apply(parts, scale, query, *read)  # type: ignore[no-untyped-call]
+        return joined
+    [part], (key, value) = parts, read
+    if part.heads > key.shape[1] and query.device.type != "cpu":  # not every fast GPU kernel shares keys among heads
+        key, value = (stored.repeat_interleave(part.heads // key.shape[1], 1) for stored in (key, value))
+    is_shared = part.heads > key.shape[1]
+    output = functional.scaled_dot_product_attention(
+        part.fold(query), key, value, part.bias, is_causal=part.is_causal, scale=scale, enable_gqa=is_shared
+    )
+    return part.unfold(output).to(query.dtype)
 
 
 def tree_attention(
@@ -55,23 +160,20 @@ def tree_attention(
     *,
     tree_plan: TreePlan,
     scaling: float | None = None,
+    sliding_window: int | None = None,
+    s_aux: object = None,
     **_: object,
 ) -> tuple[Tensor, None]:
     """Inputs are (1, head, token, channel), and the output is (1, token, head, channel)."""
-    plan = tree_plan
-    plan.layers_served += 1
-    if plan.keys is None or plan.bias is None:
-        return _attend(query, key, value, None, scaling).contiguous(), None
-    blocks, _heads, size, width = plan.bias.shape
-    tokens = query.shape[2]
-    query, key, value = (part[0].transpose(0, 1) for part in (query, key, value))
-    if plan.store:
-        key, value = plan.store(module.layer_idx, key, value)
-    plan.bias = plan.bias.to(value.dtype)
-    query = functional.pad(query, (0, 0, 0, 0, 0, blocks * size - tokens)).unflatten(0, (blocks, size))
-    key, value = (part.index_select(0, plan.keys).unflatten(0, (blocks, width)) for part in (key, value))
-    output = _attend(query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2), plan.bias, scaling)
-    return output.flatten(0, 1)[None, :tokens].contiguous(), None
+    if s_aux is not None:
+        raise TypeError("Attention sinks are not supported on trees.")
+    tree_plan.windows.append(sliding_window)
+    query, key, value = (part[0].transpose(0, 1).to(value.dtype) for part in (query, key, value))
+    if tree_plan.store:
+        key, value = tree_plan.store(module.layer_idx, key, value)
+    with torch.autocast(query.device.type, enabled=False):  # each part has its own precision
+        output = _attend(tree_plan.parts(query, key, value, sliding_window), query, key, value, scaling)
+    return output[None].contiguous(), None
 
 
 AttentionInterface.register(TREE_ATTENTION, tree_attention)

@@ -14,8 +14,11 @@ import torch
 from torch import Tensor
 
 from mage.models.local.attention import TreePlan
+from mage.models.local.layout import SHORTEST_RUN, Sight
 from mage.models.local.network import Network
-from mage.models.local.tree import Indices, Tree, plan_blocks
+from mage.models.local.tree import Indices, Tree
+
+_MOVING_COST = 4  # moving a key within the cache costs about as much as copying it into this many blocks
 
 
 class CacheFullError(MemoryError):
@@ -30,13 +33,21 @@ class Context:
 
 
 class TreeCache:
-    """Keys and values for a trie of every context seen since the weights changed, one slot a node."""
+    """Keys and values for a trie of every context seen since the weights changed, one slot a node.
+
+    Attention reads a run of neighbouring rows where it lies. Branches that grow side by side scatter their new keys,
+    so from time to time the rows are put back in depth-first order.
+    """
 
     def __init__(self, network: Network, capacity: int, pass_tokens: int) -> None:
         self.network, self.capacity, self.pass_tokens = network, capacity, pass_tokens
         self._children: dict[int, int] = {}
         self._tokens: list[int] = []
         self._buffers: dict[object, Tensor] = {}
+        self._rows = np.arange(capacity)
+        """The row of the buffers that holds each slot."""
+        self._stranded = 0
+        """Keys copied since the last tidying that need not have been."""
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -52,13 +63,30 @@ class TreeCache:
             path.append(slot)
         context.bookmark = path
 
-    def _write(self, name: object, slots: Tensor, values: Tensor) -> Tensor:
+    def _write(self, name: object, rows: Tensor, values: Tensor) -> Tensor:
         if name not in self._buffers:
             self._buffers[name] = values.new_empty((self.capacity, *values.shape[1:]))
-        return self._buffers[name].index_copy_(0, slots, values)
+        return self._buffers[name].index_copy_(0, rows, values)
 
-    def _store(self, slots: Tensor, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        return self._write((layer, "key"), slots, key.to(value.dtype)), self._write((layer, "value"), slots, value)
+    def _store(self, rows: Tensor, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        return self._write((layer, "key"), rows, key), self._write((layer, "value"), rows, value)
+
+    def _tidy(self, slots: Indices) -> None:
+        """Give these slots the first rows, in order. The slots that they displace take the rows that they leave."""
+        slots = slots[np.sort(np.unique(slots, return_index=True)[1])]
+        vacated = self._rows[slots][self._rows[slots] >= len(slots)]
+        displaced = np.setdiff1d(np.flatnonzero(self._rows < len(slots)), slots)
+        moved, rows = np.concatenate([slots, displaced]), np.concatenate([np.arange(len(slots)), vacated])
+        source, target = self.network.tensor(self._rows[moved]), self.network.tensor(rows)
+        for buffer in self._buffers.values():
+            buffer.index_copy_(0, target, buffer.index_select(0, source))
+        self._rows[moved], self._stranded = rows, 0
+
+    def _tidy_if_it_pays(self, tree: Tree, fresh: Indices) -> None:
+        if self.network.device.type == "cpu" and tree.depth.max() >= SHORTEST_RUN:
+            self._stranded += Sight.of(tree, fresh, self._rows[tree.values]).stranded()
+            if self._stranded > _MOVING_COST * len(tree.values):
+                self._tidy(np.delete(tree.values, fresh))
 
     def _run(
         self, tokens: Indices, positions: Indices, plan: TreePlan, contexts: Sequence[Context], rows: Indices
@@ -78,15 +106,17 @@ class TreeCache:
             return
         tree = Tree.of([context.bookmark for context in contexts])
         fresh, tokens = np.flatnonzero(tree.values >= known), np.array(self._tokens[known:], np.int64)
+        self._tidy_if_it_pays(tree, fresh)
+        stored_at = self._rows[tree.values]
         for start in range(0, len(fresh), self.pass_tokens):
             queries = fresh[start : start + self.pass_tokens]
-            blocks, slots = plan_blocks(tree, queries), network.tensor(tree.values[queries])
-            plan = TreePlan.of(blocks, tree.values[blocks.keys], network.device, partial(self._store, slots))
+            rows = network.tensor(stored_at[queries])
+            plan = TreePlan(Sight.of(tree, queries, stored_at), partial(self._store, rows))
             these = tokens[tree.values[queries] - known]
-            self._write("hidden", slots, self._run(these, tree.depth[queries], plan, contexts, tree.row[queries]))
+            self._write("hidden", rows, self._run(these, tree.depth[queries], plan, contexts, tree.row[queries]))
 
     def hidden(self, slots: Indices) -> Tensor:
-        return self._buffers["hidden"][self.network.tensor(slots)]
+        return self._buffers["hidden"][self.network.tensor(self._rows[slots])]
 
     def last_hidden(self, contexts: Sequence[Context]) -> Tensor:
         self.compute(contexts)

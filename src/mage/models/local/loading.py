@@ -17,6 +17,7 @@ from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.models.local.model import LocalModel
 from mage.models.local.network import Network, is_out_of_memory
+from mage.models.local.rotary import steady_positions
 from mage.models.local.starter import starter_config, train_tokenizer
 from mage.models.local.trunk import cache_trunk
 
@@ -113,6 +114,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def _finish(model: Any, tokenizer: Any, settings: ModelSettings, bf16: bool) -> LocalModel:
+    steady_positions(model, settings)
     network = Network(model.to(choose_device(settings.device)), bf16)
     cache_trunk(network, settings)
     if settings.activation_checkpointing:

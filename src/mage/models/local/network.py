@@ -14,13 +14,14 @@ from torch.nn import functional
 from mage.agent.policy import Tokens
 from mage.core.errors import InputError
 from mage.models.local.attention import TREE_ATTENTION, TreePlan
-from mage.models.local.tree import Indices, Tree, pad, plan_blocks
+from mage.models.local.layout import Sight
+from mage.models.local.tree import Indices, Tree, pad
 
 log = logging.getLogger(__name__)
 
 _LOGITS_PER_CHUNK = {"cpu": 1 << 22, "cuda": 1 << 26}
 _RULED_OUT = -1e9  # finite, so that entropy and KL need no special case
-_PROBE = [(1, 2, 3, 4, 5, 6), (1, 2, 7, 8, 9, 3)]
+_PROBE = np.array([(1, 2, 3, 4, 5, 6), (1, 2, 7, 8, 9, 3)])
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -70,10 +71,14 @@ class Network:
         self.device: torch.device = self.head.weight.device
         self.vocabulary = np.arange(len(self.head.weight))
         self.positions_per_chunk = positions_per_chunk(len(self.vocabulary), self.device.type)
+        # The first ids are control tokens, and on a row of those, rounding alone can change half of a model's output.
+        self._probe = [tuple(row) for row in (_PROBE + len(self.vocabulary) // 8).tolist()]
         self.tokens_computed = 0
         self.merges_prefixes = False
         self.trunk: Trunk | None = None
         model.eval()
+        if self.device.type == "cuda":  # cuDNN's attention plans afresh for each length, and every pass has a new one
+            torch.backends.cuda.enable_cudnn_sdp(False)
         if obstacle := self._adopt_tree_attention():
             log.warning(f"{self.config.model_type} {obstacle}, so it runs on plain sequences, without merging.")
 
@@ -81,10 +86,10 @@ class Network:
     def reproduces_model(self) -> bool:
         """Whether a small tree gets the logits that the model's own forward pass gave it at load."""
         try:
-            hidden, index = self.hidden(_PROBE)
+            hidden, index = self.hidden(self._probe)
             logits = self.logits(hidden, self.vocabulary)[self.tensor(index)]
             error = (logits - self._expected).norm() / self._expected.norm()
-        except (TypeError, ValueError, RuntimeError, IndexError) as failure:
+        except (TypeError, ValueError, RuntimeError, LookupError) as failure:
             if is_out_of_memory(failure):
                 raise
             return False
@@ -94,28 +99,34 @@ class Network:
     def _adopt_tree_attention(self) -> str | None:
         """Switch to tree attention if that reproduces the model's own logits; otherwise say why not."""
         with self.autocast():
-            self._expected = self.causal_lm(input_ids=self.tensor(np.array(_PROBE)), use_cache=False).logits.float()
+            self._expected = self.causal_lm(
+                input_ids=self.tensor(np.array(self._probe)), use_cache=False
+            ).logits.float()
         if not self.reproduces_model():
             raise InputError(f"{self.config.model_type} models have an output layer that MAGE cannot follow.")
-        kinds = set(getattr(self.config, "layer_types", None) or ()) - {"full_attention"}
+        kinds = set(getattr(self.config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
         if kinds or getattr(self.causal_lm, "_is_stateful", False):
             return f"has {' and '.join(sorted(kinds)) or 'recurrent'} layers"
-        if getattr(self.config, "sliding_window", None) and not hasattr(self.config, "layer_types"):
-            return "has a sliding window"
         if not getattr(self.causal_lm, "_supports_attention_backend", False):
             return "has its own attention code"
         original = self.config._attn_implementation
         self.causal_lm.set_attn_implementation(TREE_ATTENTION)
-        self.merges_prefixes, plan = True, TreePlan()
+        self.merges_prefixes, tree = True, Tree.of(self._probe)
         try:
-            self.run(np.array(_PROBE[0]), np.arange(len(_PROBE[0])), plan)
-            self.merges_prefixes = plan.layers_served == self.config.num_hidden_layers and self.reproduces_model()
+            self.run(tree.values, tree.depth, plan := TreePlan(Sight.of_whole(tree)))
+            self.merges_prefixes = self._tells_every_window(plan.windows) and self.reproduces_model()
         except (TypeError, ValueError, RuntimeError):
             self.merges_prefixes = False
         if self.merges_prefixes:
             return None
         self.causal_lm.set_attn_implementation(original)
         return "gives other results on a prefix tree"
+
+    def _tells_every_window(self, told: Sequence[int | None]) -> bool:
+        """The probe is too short to show a window that a layer keeps in its mask alone."""
+        window = getattr(self.config, "sliding_window", None)
+        kinds = getattr(self.config, "layer_types", None) or ["sliding_attention"] * self.config.num_hidden_layers
+        return list(told) == [window if kind == "sliding_attention" else None for kind in kinds]
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
@@ -144,10 +155,8 @@ class Network:
             with self.autocast():
                 output = self.backbone(input_ids=self.tensor(tokens), use_cache=False)
             return output.last_hidden_state.flatten(0, 1), np.arange(tokens.size).reshape(tokens.shape)
-        tree, plan = Tree.of(sequences), TreePlan()
-        if tree.depth[-1] + 1 < len(tree.depth):
-            blocks = plan_blocks(tree, np.arange(len(tree.depth)))
-            plan = TreePlan.of(blocks, blocks.keys, self.device)
+        tree = Tree.of(sequences)
+        plan = TreePlan(Sight.of_whole(tree))
         if self.trunk:
             plan.trunk_output = self.trunk.output(sequences, tree.row, tree.depth)
         return self.run(tree.values, tree.depth, plan), tree.node_at

@@ -47,7 +47,7 @@ class _TrunkCache(TreeCache):
 
 class CachedTrunk:
     def __init__(self, network: Network, settings: ModelSettings) -> None:
-        capacity = max(settings.kv_tokens, settings.pass_tokens)
+        capacity = settings.kv_tokens + settings.pass_tokens  # enough for any pass
         self._new_cache = partial(_TrunkCache, network, capacity, settings.pass_tokens)
         self.forget()
 
