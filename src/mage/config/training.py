@@ -14,8 +14,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 class WarmStartSettings(Settings):
     steps: NonNegativeInt = 0
     """Supervised steps on scripted demonstrations, before reinforcement learning."""
-    actions: bool = True
-    """False imitates the reflections alone, and leaves a pretrained model its own way of acting."""
     reflect_hook: bool = True
     """False ignores the environment's `reflect` and `merge` hooks."""
     batch_size: PositiveInt = 16

@@ -130,17 +130,17 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
     values = _batch(recipe, survey, 512 if model.on_cpu else 3072) | {
         "training.updates": 40 if model.on_cpu else 300,
         "training.epochs": 2,
-        "training.patience": 6 if model.on_cpu else 40,
+        "training.patience": 15 if model.on_cpu else 40,
         "training.learning_rate": _rounded((0.5 if recipe.model.uses_lora else 0.005) / model.width),
-        "guard.every": 3 if model.on_cpu else 10,
+        "guard.every": 5 if model.on_cpu else 10,
     }
     if quotes:  # the warm start shows it how to quote, and needs no instructions beside it
         values |= {
             "prompts.brief": True,
-            "warm_start.actions": survey.demonstrates or recipe.actions.mode == "free" or not survey.lists_actions,
-            "warm_start.steps": 12,
+            "loss.forecast": 1.0,
+            "warm_start.steps": 40,
             "warm_start.batch_size": 4,
-            "warm_start.learning_rate": values["training.learning_rate"],
+            "warm_start.learning_rate": _rounded(2.3 * values["training.learning_rate"]),
         }
     if model.on_cpu and recipe.model.uses_lora:
         values |= {

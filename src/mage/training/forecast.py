@@ -2,39 +2,69 @@
 
 Reward says only whether one action worked. The next observation often says more, and foreseeing it takes the same
 reading of the reflections that acting does. Naming what it has read brings those facts to one place, where they can
-be combined. The tokens are an unordered bag, so they need no position of their own.
+be combined. The tokens are an unordered bag, so they need no position of their own. Each counts by how rare it is in
+the batch, since a word that is always there tells nothing.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
-from mage.agent.policy import Prompt, Record
+from mage.agent.policy import Prompt, Record, Tokens
 from mage.models.local.model import LocalModel
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 
-_READ_TOKENS, _COMING_TOKENS = 32, 16  # the nearest on each side
+_READ_TOKENS, _COMING_TOKENS = 64, 32  # the nearest on each side
 _READ_SHARE = 0.75
 
+OverRanks = Callable[[Mapping[str, float]], Mapping[str, float]]
 
-def forecasts(played: Iterable[MetaEpisode], model: LocalModel, weight: float, temperature: float) -> list[Example]:
-    """Each action adds `weight` times the mean surprise of those tokens."""
-    followed: dict[Prompt, Counter[str]] = {}
-    for episode in (episode for meta in played if weight for episode in meta.episodes):
+
+def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dict[int, float]]:
+    """For each bag, its tokens' weights, which add up to 1 unless every bag has them all."""
+    holders: Counter[str] = Counter(all=bags.total())
+    for bag, count in bags.items():
+        holders.update(dict.fromkeys(map(str, bag), count))
+    totals, weights = over_ranks(holders), {}
+    for bag in bags:
+        rarity = {token: math.log(totals["all"] / totals[str(token)]) ** 2 for token in bag}
+        whole = sum(rarity.values())
+        weights[bag] = {token: value / whole for token, value in rarity.items() if value}
+    return weights
+
+
+def forecasts(
+    played: Iterable[MetaEpisode], model: LocalModel, weight: float, temperature: float, over_ranks: OverRanks = dict
+) -> list[Example]:
+    """Each action adds `weight` times the mean surprise of those tokens. `over_ranks` adds up all ranks' totals."""
+    if not weight:
+        return []
+    followed: Counter[tuple[Prompt, str]] = Counter()
+    for episode in (episode for meta in played for episode in meta.episodes):
         observed = [*(turn.observation for turn in episode.transcript.turns[1:]), episode.transcript.last]
-        for call, text in zip(episode.actions, observed, strict=False):
-            followed.setdefault(call.prompt, Counter())[text] += 1
-    texts = {text for observations in followed.values() for text in observations}
-    coming = {text: model.chat.tokens(f"\n{text}")[:_COMING_TOKENS] for text in texts}
-    examples = []
-    for prompt, observations in followed.items():
-        if model.fits(prompt):
-            ids = model.chat.encode(prompt).ids
-            parts = [(ids[-_READ_TOKENS:], _READ_SHARE * observations.total())]
-            parts += [(coming[text], (1 - _READ_SHARE) * count) for text, count in observations.items()]
-            bag: dict[int, float] = {}
-            for tokens, share in parts:
-                for token in tokens:
-                    bag[token] = bag.get(token, 0.0) + weight * share / len(tokens)
-            examples.append(Example(Record(ids, (0,), (0.0,), temperature, (None,)), is_action=True, bag=bag))
-    return examples
+        followed.update((call.prompt, text) for call, text in zip(episode.actions, observed, strict=False))
+    observed_ids = {text: model.chat.tokens(f"\n{text}")[:_COMING_TOKENS] for text in {text for _, text in followed}}
+    cases = [
+        (model.chat.encode(prompt).ids, observed_ids[text], count)
+        for (prompt, text), count in followed.items()
+        if model.fits(prompt)
+    ]
+    read: Counter[Tokens] = Counter()
+    coming: Counter[Tokens] = Counter()
+    for ids, following, count in cases:
+        read[ids[-_READ_TOKENS:]] += count
+        coming[following] += count
+    read_weights, coming_weights = _by_rarity(read, over_ranks), _by_rarity(coming, over_ranks)
+    bags: dict[Tokens, dict[int, float]] = {}
+    for ids, following, count in cases:
+        bag = bags.setdefault(ids, {})
+        sides = ((read_weights[ids[-_READ_TOKENS:]], _READ_SHARE), (coming_weights[following], 1 - _READ_SHARE))
+        for tokens, share in sides:
+            for token, part in tokens.items():
+                bag[token] = bag.get(token, 0.0) + weight * share * count * part
+    return [
+        Example(Record(ids, (0,), (0.0,), temperature, (None,)), is_action=True, bag=bag)
+        for ids, bag in bags.items()
+        if bag
+    ]

@@ -159,7 +159,7 @@ class Trainer:
         """Credit and steps for the next update. Returns totals over all ranks, or fails and changes nothing."""
         settings, cluster, normaliser = self.settings, self.cluster, deepcopy(self.normaliser)
         with self.learner.all_or_nothing():
-            extra = forecasts(played, self.model, settings.loss.forecast, settings.sampling.temperature)
+            extra = forecasts(played, self.model, settings.loss.forecast, settings.sampling.temperature, cluster.total)
             assign_advantages(played, normaliser, self.runner.settings.protocol.reward_scale, cluster.total)
             totals = cluster.total(tally_play(played, self.runner.environment, self.runner.settings.episodes))
             totals.update(learn(self.learner, played, settings, self.update + 1, extra))

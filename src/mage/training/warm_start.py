@@ -81,7 +81,7 @@ def warm_start(runner: Runner, model: LocalModel, learner: Learner, learning: Le
     settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(runner, learning, model)
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
-        calls = [call for meta in played for call in meta.calls() if settings.actions or call.kind is not Kind.ACTION]
+        calls = [call for meta in played for call in meta.calls()]
         counts = Counter(
             (call.prompt, call.reply.text, call.kind)
             for call in calls
@@ -95,7 +95,7 @@ def warm_start(runner: Runner, model: LocalModel, learner: Learner, learning: Le
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
-        examples += forecasts(played, model, learning.loss.forecast, 1.0)
+        examples += forecasts(played, model, learning.loss.forecast, 1.0, cluster.total)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

@@ -6,7 +6,7 @@ population:
 warm_start:
   reflect_hook: false
 training:
-  updates: 150
+  updates: 200
   groups: 128  # the deal decides most of a reward, so an update needs many
 guard:
   every: 50
