@@ -5,6 +5,7 @@ A process may first call a function of a test module, to arrange a fault at an e
 
 import atexit
 import importlib
+import inspect
 import json
 import os
 import signal
@@ -74,7 +75,7 @@ class Process:
 def start(*arguments, first=None, environment=None):
     """`first` is a function and its arguments. With no `arguments`, it is all that runs."""
     with tempfile.NamedTemporaryFile(suffix=".log", delete=False) as log:
-        call = first and [first[0].__module__, first[0].__name__, *first[1:]]
+        call = first and [inspect.getfile(first[0]), first[0].__name__, *first[1:]]
         pid = _ask(arguments=list(map(str, arguments)), first=call, environment=environment or {}, log=log.name)
     return Process(pid, Path(log.name))
 
@@ -132,7 +133,9 @@ def _child(arguments, first, environment, log):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
     try:
         if first:
-            getattr(importlib.import_module(first[0]), first[1])(*first[2:])
+            file, name, *its_arguments = first
+            sys.path.append(str(Path(file).parent))
+            getattr(importlib.import_module(Path(file).stem), name)(*its_arguments)
         if arguments:
             sys.argv = ["mage", *arguments]
             sys.modules["mage.cli"].main()

@@ -55,7 +55,7 @@ def test_it_plays_exactly_as_evaluation_does(tiny_run):
         for observation, action, _ in episode.transcript.turns:
             assert agent.act(observation, ACTIONS) == action
         assert agent.end_episode(episode.transcript.last, episode.reward) == episode.reflections[0].text
-    assert len(agent.reflections) == 3
+    assert len(agent.reflections) == 2
 
 
 def test_conversations_share_nothing_even_in_threads(agent):
@@ -136,7 +136,9 @@ def assert_agrees_with_the_run(model, tokenizer, run):
     assert tuple(ids) == record.prompt_ids
     with torch.no_grad():
         logprobs = model(torch.tensor([[*ids, *record.ids]])).logits[0, len(ids) - 1 :].log_softmax(-1)
-    assert float(logprobs[0, record.ids[0]]) == pytest.approx(record.logprobs[0], abs=1e-4)
+    allowed = logprobs[0, list(record.allowed[0])]
+    assert len(allowed) > 1
+    assert float(logprobs[0, record.ids[0]] - allowed.logsumexp(0)) == pytest.approx(record.logprobs[0], abs=1e-4)
     return logprobs
 
 

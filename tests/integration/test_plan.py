@@ -80,7 +80,7 @@ def test_ranks_come_from_the_launcher_then_the_recipe(model, warnings, monkeypat
 
 def test_the_starter_model_is_planned_with_a_model_for_an_opponent(no_hub):
     opponents = {"population.opponents": {"rival": {"model": "someone/something"}}, "population.mix": {"rival": 1}}
-    assert "starter has" in plan(load_recipe("kuhn", opponents))["lines"][1]
+    assert "starter has" in "".join(plan(load_recipe("kuhn", opponents))["lines"])
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,25 @@
 """Training through the real command."""
 
 import json
+from pathlib import Path
 
 from support import BLOCK, TINY_ARGUMENTS, run_mage
 
+TASKS = Path(__file__).parents[2] / "examples" / "small_tasks.py"
 
-def test_reward_rises(tmp_path):
-    short = [
-        "training.updates=80",
-        "training.groups=64",
-        "warm_start.steps=100",
-        "episodes=2",
-    ]
-    result = run_mage("train", "kuhn", *short, "guard.every=0", "--out", tmp_path)
+
+def test_an_agent_learns_to_adapt_with_no_recipe_and_beats_its_controls(tmp_path):
+    short = ["training.updates=30", "training.groups=64", "eval.samples=200", "eval.episodes=5"]
+    result = run_mage("train", f"{TASKS}:Platform", *short, "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     scores = json.loads((tmp_path / "results.json").read_text())
-    before, after = (scores[name]["episodes"][-1]["mean_reward"] for name in ("before", "after"))
-    assert scores["after"]["exact"] and before < 0 and after > 0.1
-    for control in scores["controls"].values():
-        assert control["episodes"][-1]["mean_reward"] <= control["ceiling"]["static"] + 1e-9
-    for text in ("Before RL", "static 0.166667", "adaptive 0.216667", "Reflection: Because"):
-        assert text in result.stdout
+    rewards = [episode["mean_reward"] for episode in scores["after"]["episodes"]]
+    assert rewards[0] < 0.35 and min(rewards[2:]) > 0.9  # 0.2 is the best without memory
+    assert scores["verdict"]["adapts"] and scores["diagnosis"] == []
+    for rival in ("before", "no-memory", "swapped"):
+        gain = scores["gain_over"][rival]["reward"]
+        assert gain["mean"] - gain["ci95"] > 0.3
+    assert "night trains use the" in result.stdout
     assert (tmp_path / "report.html").is_file()
 
 

@@ -1,0 +1,131 @@
+"""Settings derived from an environment, stopping early, and the frozen writer."""
+
+import json
+from random import Random
+
+import pytest
+import yaml
+from safetensors.torch import load_file
+
+import mage
+from mage.config.training import TrainingSettings
+from mage.training.patience import Patience
+
+SIDES = ("left", "middle", "right")
+SHORT = {"warm_start.steps": 2, "training.updates": 3, "training.groups": 8, "guard.every": 0, "eval.samples": 8}
+
+
+class Pick(mage.Episode):
+    opening = mage.Step("Which cup?", SIDES)
+
+    def __init__(self, side, scale, shift):
+        self.side, self.scale, self.shift = side, scale, shift
+
+    def step(self, action):
+        won = action == self.side
+        ending = mage.Ending.WIN if won else mage.Ending.LOSS
+        return mage.Step(f"It was {self.side}.", reward=self.scale * won + self.shift, ending=ending)
+
+
+class Cups(mage.Environment):
+    rules = "Find the pea."
+
+    class Options(mage.Options):
+        scale: float = 1
+        shift: float = 0
+        hook: bool = False
+
+    def start(self, task, seed):
+        pick = Pick(Random(task.seed).choice(SIDES), self.options.scale, self.options.shift)
+        if self.options.hook:
+            pick.reflect = lambda: "Because I looked, I should remember."
+        return pick
+
+
+def train(out, settings=(), **keywords):
+    return mage.train(Cups, SHORT | {"eval.controls": False} | dict(settings), out=out, **keywords)
+
+
+def settings_of(run):
+    return yaml.safe_load((run / "config.yaml").read_text())
+
+
+def rows_of(run, name="metrics.jsonl"):
+    return [json.loads(line) for line in (run / name).read_text().splitlines()]
+
+
+def test_the_units_and_the_zero_of_reward_do_not_change_the_advantages(tmp_path):
+    def first_advantages(name, **options):
+        # An untaught model with no memory plays the same whatever the rewards are.
+        plain = {"warm_start.steps": 0, "training.updates": 1, "memory.mode": "none", "logging.transcripts": 8}
+        run = train(tmp_path / name, plain | {f"env.{key}": value for key, value in options.items()})
+        episodes = [episode for row in rows_of(run, "transcripts.jsonl") for episode in row["episodes"]]
+        return [episode["turns"][0]["advantage"] for episode in episodes]
+
+    expected = first_advantages("plain")
+    assert max(expected) > 0.3
+    assert first_advantages("large", scale=1000) == pytest.approx(expected, abs=1e-3)
+    assert first_advantages("small", scale=0.001) == pytest.approx(expected, abs=1e-3)
+    shifted = first_advantages("shifted", shift=-50)
+    assert shifted == pytest.approx(expected, rel=0.1, abs=1e-3)
+
+
+def test_a_given_key_wins_and_the_hook_decides_the_form(tmp_path):
+    untrained = {"training.updates": 0, "env.hook": True}
+    hooked = settings_of(train(tmp_path / "hooked", untrained | {"memory.history_window": 7}))
+    assert (hooked["reflection"]["form"], hooked["memory"]["history_window"]) == ("free", 7)
+    ignored = settings_of(train(tmp_path / "ignored", untrained | {"warm_start.reflect_hook": False}))
+    assert (ignored["reflection"]["form"], ignored["memory"]["history_window"]) == ("quote", 2)
+
+
+def test_a_frozen_writer_writes_as_before_while_the_reader_learns(tmp_path, command):
+    settings = {"training.freeze_writer": True, "training.learning_rate": 0.05, "memory.reflection_max_len": 8}
+    run = train(tmp_path / "run", settings | {"eval.samples": 32})
+    first, last = (run / "checkpoints" / f"update-00000{update}" for update in (0, 3))
+    assert (last / "writer.safetensors").read_bytes() == (first / "weights.safetensors").read_bytes()
+    before, after = (load_file(each / "weights.safetensors") for each in (first, last))
+    assert any(not before[name].equal(after[name]) for name in before)
+    assert all(row["reflection_entropy"] is None for row in rows_of(run))
+
+    def reflections(checkpoint):
+        agent = mage.Agent.load(checkpoint)
+        return [agent.new().end_episode(f"A pause. It was {side}. The crowd leaves.", 0) for side in SIDES]
+
+    assert reflections(last) == reflections(first)
+    refusal = command("export", run, tmp_path / "export")
+    assert refusal.status == 2 and "freeze_writer" in refusal.err
+
+
+def test_a_run_stops_when_validation_stops_improving_and_can_go_on(tmp_path):
+    stuck = {"training.updates": 20, "training.patience": 1, "training.learning_rate": 1e-12, "guard.every": 1}
+    run = train(tmp_path / "run", stuck | {"guard.samples": 32})
+    assert len(rows_of(run)) <= 3
+    train(run, stuck | {"guard.samples": 32, "training.updates": 5, "training.patience": 0}, resume=True)
+    assert len(rows_of(run)) == 5
+
+
+@pytest.mark.parametrize(("rewards", "waits"), [([0, 1], 10), ([0.5, 0.5], 30)])
+def test_patience_is_longer_while_memory_does_not_help(rewards, waits):
+    patience = Patience(TrainingSettings(patience=10))
+    patience.observe(rewards)
+    patience.judge(waits - 1, [0, 1] * 50)
+    assert not patience.spent
+    patience.judge(waits, [0, 1] * 50)
+    assert patience.spent
+
+
+@pytest.mark.parametrize("error", [mage.RunError, ZeroDivisionError])
+@pytest.mark.parametrize(
+    "place", ["mage.training.collector.Collector.collect", "mage.training.learner.Learner.gradient"]
+)
+def test_any_error_saves_the_last_whole_update(tmp_path, monkeypatch, error, place):
+    def fail(*_):
+        raise error("the simulator went away")
+
+    def break_after_two(row):
+        if row["update"] == 2:
+            monkeypatch.setattr(place, fail)
+
+    with pytest.raises(error, match="the simulator went away"):
+        train(tmp_path / "run", callback=break_after_two)
+    assert (tmp_path / "run/checkpoints/update-000002/weights.safetensors").is_file()
