@@ -42,6 +42,11 @@ class Cups(mage.Environment):
         return pick
 
 
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    monkeypatch.setattr("mage.api.train.write_own_report", lambda *_: None)  # it takes longer than these runs do
+
+
 def train(out, settings=(), **keywords):
     return mage.train(Cups, SHORT | {"eval.controls": False} | dict(settings), out=out, **keywords)
 

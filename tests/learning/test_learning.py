@@ -15,10 +15,10 @@ def test_an_agent_learns_to_adapt_with_no_recipe_and_beats_its_controls(tmp_path
     scores = json.loads((tmp_path / "results.json").read_text())
     rewards = [episode["mean_reward"] for episode in scores["after"]["episodes"]]
     assert rewards[0] < 0.35 and min(rewards[2:]) > 0.9  # 0.2 is the best without memory
-    assert scores["verdict"]["adapts"] and scores["diagnosis"] == []
+    assert scores["verdict"]["answer"] == "yes" and scores["diagnosis"] == []
     for rival in ("before", "no-memory", "swapped"):
         gain = scores["gain_over"][rival]["reward"]
-        assert gain["mean"] - gain["ci95"] > 0.3
+        assert gain["gain"] - gain["ci95"] > 0.3
     assert "night trains use the" in result.stdout
     assert (tmp_path / "report.html").is_file()
 
