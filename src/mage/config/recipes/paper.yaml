@@ -6,6 +6,7 @@ env:
 model:
   name: Qwen/Qwen3-4B
   finetune: full
+  device: cuda
   pass_tokens: 16384
   kv_tokens: 131072
   activation_checkpointing: true
@@ -46,3 +47,4 @@ guard:
   every: 0
 eval:
   samples: 128
+  temperature: 0.6  # Qwen3's own advice: greedy thinking repeats itself without end
