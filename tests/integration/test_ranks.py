@@ -1,5 +1,6 @@
 """Several ranks do what one does, and fail without hanging."""
 
+import json
 import os
 import shutil
 import signal
@@ -122,6 +123,43 @@ def test_a_run_outlives_a_killed_rank_and_changes_its_number_of_ranks(tmp_path, 
     assert_same_training(tmp_path, alone)
 
 
+def keep_and_note_test_plays(notes, last=None):
+    """Each play of a test set is kept, and its size noted. The `last` ends in a kill."""
+    from mage.rollout.runner import Runner
+    from mage.runs import shared_play
+
+    shared_play.WORTH_KEEPING_SECONDS, play, sizes = 0, Runner.play, []
+
+    def noted(runner, assignments, policy):
+        if isinstance(runner, shared_play.SharedRunner):
+            sizes.append(len(assignments))
+            Path(notes + os.environ.get("RANK", "")).write_text(json.dumps(sizes))
+            if len(sizes) == last:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return play(runner, assignments, policy)
+
+    Runner.play = noted
+
+
+def test_final_scoring_is_shared_and_resumes_under_other_ranks(tmp_path, alone):
+    run, notes = shutil.copytree(alone, tmp_path / "run"), str(tmp_path / "plays")
+    command = ("train", STATEFUL, *SHORT, "eval.controls=true", "--resume", "--out", run)
+    start(*command).wait()
+    expected = (run / "results.json").rename(tmp_path / "expected.json").read_text()
+    for rank in start_ranks(2, *command, first=(keep_and_note_test_plays, notes, 4)):
+        rank.wait(-signal.SIGKILL)
+    other = shutil.copytree(run, tmp_path / "other")
+    start(*command, first=(keep_and_note_test_plays, notes)).wait()
+    samples = json.loads(expected)["after"]["samples"]
+    plays = [json.loads(Path(notes + rank).read_text()) for rank in ("0", "1", "")]
+    halves = [samples // 2, samples // 2, 3 * samples // 2, samples // 2]  # before, after, the arms, the writer
+    assert plays == [halves, halves, [samples]]
+    assert (run / "results.json").read_text() == expected
+    assert not (run / "scoring").exists()
+    start(*command[:-1], other, "eval.seat=first", first=(keep_and_note_test_plays, notes)).wait()
+    assert len(json.loads(Path(notes).read_text())) == 4  # what other settings played is of no use
+
+
 def test_a_silent_rank_is_given_up_on(tmp_path):
     settings = (SHARDED, "training.rank_timeout=4")
     leader, silent = start_ranks(
@@ -190,7 +228,7 @@ def test_bad_input_under_torchrun(tmp_path):
         [*TORCHRUN, *launch, "training.grups=4"], cwd=tmp_path, capture_output=True, text=True, timeout=300
     )
     assert ended.returncode != 0
-    assert "training.grups" in ended.stderr and "Did you mean" in ended.stderr
+    assert "training.grups" in ended.stderr and ended.stderr.count("Did you mean") == 1
     assert "InputError" not in ended.stderr  # the only traceback is torchrun's own
     assert not list(tmp_path.iterdir())
 

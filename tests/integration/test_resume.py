@@ -78,7 +78,7 @@ def test_kills_leave_the_run_as_if_unbroken(run, unbroken):
     assert len(log_rows(run)) > Checkpoint(checkpoints(run)[-1]).update
     with (run / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"update": 6, "rew')
-    killed_at("mage.runs.run:final_results", 1)
+    killed_at("mage.runs.final_scoring:final_results", 1)
     train(run, "--resume")
     assert_same_run(run, unbroken)
 

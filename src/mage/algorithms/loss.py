@@ -51,6 +51,8 @@ class PolicyGradient:
     settings: LossSettings
     entropy_scale: float = 1.0
     importance_cap: float = 2.0
+    rescored: bool = False
+    """`Chunk.old` is the trainer's own score of another sampler's tokens, from before any step."""
 
     def needs_reference(self, is_action: bool) -> bool:
         return (self.settings.action_kl if is_action else self.settings.reflection_kl) > 0
@@ -83,6 +85,6 @@ class PolicyGradient:
                 "reflection_entropy": others @ entropy,
                 "anchored_tokens": chunk.count @ (anchor > 0).float(),
                 "kl": (chunk.count * (anchor > 0)) @ kl,
-                "logprob_gap": chunk.count @ (chunk.logprob - chunk.sampled).abs(),
+                "logprob_gap": chunk.count @ ((chunk.old if self.rescored else chunk.logprob) - chunk.sampled).abs(),
                 "clipped": chunk.count @ ((ratio - 1).abs() > settings.clip).float(),
             }

@@ -1,10 +1,21 @@
 """The `mage` command: parse arguments, call the API, print."""
 
 import io
+import os
 import sys
+import time
 
 from mage.cli.commands import app
 from mage.core.errors import InputError, RunError
+
+_SECONDS_FOR_THE_FIRST_RANK = 15
+
+
+def _let_the_first_rank_speak() -> None:
+    """torchrun ends a host's ranks once one has exited. So a rank that is still here has an error of its own."""
+    rank = os.environ.get("LOCAL_RANK", "")
+    if "TORCHELASTIC_RUN_ID" in os.environ and rank.isdecimal() and int(rank):
+        time.sleep(_SECONDS_FOR_THE_FIRST_RANK + int(rank))
 
 
 def main() -> None:
@@ -16,5 +27,7 @@ def main() -> None:
         from mage.cli.terminal import printable
         from mage.core.secrets import without_keys
 
+        if isinstance(error, InputError):
+            _let_the_first_rank_speak()
         print(f"Error: {printable(without_keys(str(error)))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

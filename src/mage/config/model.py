@@ -137,7 +137,7 @@ class SamplingSettings(Settings):
     top_k: int = 0
     """Only 0 is accepted, for the same reason."""
     vllm_url: Url | None = None
-    """A vLLM server that samples in training. Needs LoRA and `free` actions."""
+    """A vLLM server that does a run's sampling: training, the guard and the final scores."""
     importance_cap: PositiveFloat = 2.0
     """The cap on the trainer's probability over vLLM's, which weights each token."""
 

@@ -56,12 +56,10 @@ class Recipe(AgentSettings):
             raise ValueError("memory.retrieval and eval.save_playbook need reflections in memory.mode")
         if (self.eval.switch_at or 0) > (episodes := self.eval.episodes or self.episodes):
             raise ValueError(f"eval.switch_at is past the last episode, {episodes}. Raise eval.episodes")
-        if self.sampling.vllm_url and (self.model.name == STARTER or not self.model.uses_lora):
-            raise ValueError("sampling.vllm_url needs a pretrained model.name and model.finetune=lora")
-        if self.sampling.vllm_url and self.actions.mode != "free":
-            raise ValueError("sampling.vllm_url needs actions.mode=free: vLLM does not return masked scores")
-        if self.reflection.form == "quote" and (self.sampling.vllm_url or self.model.base_url):
-            raise ValueError("reflection.form=quote needs a model in this process: a server cannot mask its replies")
+        if self.sampling.vllm_url and self.model.name == STARTER:
+            raise ValueError("sampling.vllm_url needs a pretrained model.name")
+        if self.reflection.form == "quote" and self.model.base_url:
+            raise ValueError("reflection.form=quote needs a local model: a chat endpoint cannot mask its replies")
         if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
             raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
         return self

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mage.agent.memory import EMPTY
-from mage.agent.policy import Kind, Policy
+from mage.agent.policy import Kind
 from mage.config.model import STARTER
 from mage.config.recipe import Recipe
 from mage.core.atomic import encode, write_text
@@ -24,17 +24,18 @@ from mage.models.local.chat import Chat
 from mage.models.local.loading import blank_starter, choose_device, load_pretrained, new_starter
 from mage.models.local.model import LocalModel
 from mage.models.local.weights import load_weights
-from mage.models.remote.budget import Budget, BudgetSpentError
+from mage.models.remote.budget import Budget
 from mage.rollout.runner import Runner
 from mage.runs.checkpoint import WEIGHTS, Checkpoint
 from mage.runs.compatibility import starting_point
-from mage.runs.folder import CONFIG, METRICS, REPORT, RESULTS, RunFolder, config_text, read_config
+from mage.runs.final_scoring import FinalScoring
+from mage.runs.folder import CONFIG, REPORT, RESULTS, RunFolder, config_text, read_config
 from mage.runs.listeners import Listeners
 from mage.runs.loggers import open_loggers
 from mage.runs.policies import write_agent
-from mage.runs.results import final_results
 from mage.runs.storage import FolderStorage
 from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
+from mage.training.collector import Server
 from mage.training.loop import Hooks, Trainer
 from mage.training.stopping import StopSignal
 from mage.training.warm_start import Demonstrations
@@ -95,9 +96,9 @@ class Run:
                 self.folder = RunFolder(Path(cluster.gather(str(self.folder.path))[0]))  # clocks may differ
                 cluster.on_leader(lambda: held.enter_context(self.folder.locked()))
                 cluster.on_leader(lambda: check_folder(self.folder))
-                model = self._train(cluster)
+                self._score(cluster, self._train(cluster))
             if cluster.leads:
-                self._conclude(model or self._model(self.folder.checkpoint(0)))
+                self.listeners.scored(self.folder)
         return self.folder
 
     def _model(self, source: Checkpoint | None) -> LocalModel:
@@ -151,15 +152,15 @@ class Run:
             model.chat.tokenizer.save_pretrained(stage)
 
     @contextmanager
-    def _sampler(self, model: LocalModel, cluster: Cluster) -> Iterator[Callable[[int], Policy]]:
-        model = model.at(self.recipe.sampling.temperature)
-        if not self.recipe.sampling.vllm_url:
-            yield lambda _update: model
+    def _server(self, model: LocalModel, cluster: Cluster) -> Iterator[Server | None]:
+        if not (url := self.recipe.sampling.vllm_url):
+            yield None
             return
         from mage.models.remote.vllm import VllmSampler
 
         adapters = self.folder.path / "adapters" / f"rank-{cluster.rank}"
-        with closing(VllmSampler(model, self.recipe.sampling.vllm_url, self.recipe.serving, adapters)) as sampler:
+        connect = partial(VllmSampler, model, url, self.recipe.serving, adapters, cluster.leads)
+        with closing(cluster.on_all(connect)) as sampler:
             yield sampler.synchronised
 
     def _warn_of_alike_tasks(self) -> None:
@@ -167,7 +168,7 @@ class Run:
             log.warning(f"In random play, every task went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
 
     def _train(self, cluster: Cluster) -> LocalModel | None:
-        """Returns the model, unless it is sharded, and so of no use once the other ranks have left."""
+        """Returns the model, unless it is sharded, and so of no use to a rank that plays alone."""
         recipe, budget = self.recipe, self.budget
         warn_of_idle_ranks(cluster.size, recipe.training.groups)
         budget.max_requests = budget.max_requests and cluster.portion(budget.max_requests)
@@ -181,7 +182,7 @@ class Run:
             model = model.with_frozen_writer()
         check_context(self.runner, model.chat, model.context_tokens)
         with ExitStack() as stack:
-            sampler = stack.enter_context(self._sampler(model, cluster))
+            server = stack.enter_context(self._server(model, cluster))
             log_row = stack.enter_context(open_loggers(recipe, self.folder, cluster.leads))
             cluster.on_leader(partial(self._prepare_folder, resume_from))
 
@@ -192,26 +193,15 @@ class Run:
             if not resume_from:
                 self._warn_of_alike_tasks()
             storage = FolderStorage(self.folder, recipe.training, partial(self._describe_agent, model))
-            hooks = Hooks(sampler, updated, self.listeners.progress, budget, self.stop)
+            hooks = Hooks(server, updated, self.listeners.progress, budget, self.stop)
             trainer = Trainer(self.runner, model, recipe.learning, storage, cluster, hooks)
             trainer.run(resume_from.update if resume_from else None)
         return None if trainer.learner.sharded else model
 
-    def _conclude(self, model: LocalModel) -> None:
-        def model_at(update: int) -> LocalModel:
-            load_weights(model.network, self.folder.checkpoint(update).path / WEIGHTS)
-            model.sampler.forget()
-            return model
-
-        last = self.folder.newest_checkpoint()
-        assert last
-        rows = list(self.folder.rows(METRICS))
-
-        def progress(done: int, total: int) -> None:
-            self.listeners.progress("Scoring", done, total, {})
-
-        try:
-            self.folder.write_results(final_results(self.runner, self.recipe, model_at, last.update, rows, progress))
-        except BudgetSpentError as error:
-            raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
-        self.listeners.scored(self.folder)
+    def _score(self, cluster: Cluster, model: LocalModel | None) -> None:
+        if not model:
+            gc.collect()  # the sharded model is in a cycle, and its memory is needed
+            model = self._model(self.folder.checkpoint(0))
+        with self._server(model, cluster) as server:
+            scoring = FinalScoring(self.recipe, self.folder, cluster, model, server)
+            scoring.complete(self.runner, self.versions, self.listeners.progress)

@@ -64,6 +64,17 @@ class Cluster:
         result: T = outcome["result"]
         return result
 
+    def on_all(self, work: Callable[[], T]) -> T:
+        """Every rank does the work, and then waits for the others. If one fails, all do."""
+        try:
+            result = work()
+        except (InputError, RunError) as error:
+            self.gather({"error": str(error), "bad_input": isinstance(error, InputError)})
+            raise
+        for failure in filter(None, self.gather(None)):
+            raise (InputError if failure["bad_input"] else RunError)(failure["error"])
+        return result
+
     def interleave(self, values: Sequence[Any]) -> list[Any]:
         """The whole list, from each rank's `share` of it."""
         parts = self.gather(values)

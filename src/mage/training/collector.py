@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from mage.agent.policy import Policy
@@ -20,14 +21,23 @@ from mage.training.sharding import gathered
 from mage.training.stopping import Interrupted, StoppedError, StopSignal
 
 T = TypeVar("T")
+Server = Callable[[int, float], Policy]
+"""Sends a sampling server the present weights of an update, and gives their policy at a temperature."""
 _OVERRUN = 2  # episodes
 
 
 class Collector:
     def __init__(
-        self, runner: Runner, model: LocalModel, settings: LearningSettings, cluster: Cluster, stop: StopSignal
+        self,
+        runner: Runner,
+        model: LocalModel,
+        settings: LearningSettings,
+        cluster: Cluster,
+        stop: StopSignal,
+        server: Server | None,
     ) -> None:
         self.runner, self.model, self.settings, self.cluster, self.stop = runner, model, settings, cluster, stop
+        self.server = server
         self.tasks = TrainingTasks(runner.environment, runner.settings)
 
     def on_all_ranks(self, play: Callable[[], T]) -> T | None:
@@ -48,6 +58,13 @@ class Collector:
             raise StoppedError(failures[0])
         return result if all(finished for finished, _ in outcomes) else None
 
+    def with_policy(self, update: int, temperature: float, play: Callable[[Policy], T]) -> T | None:
+        """As `on_all_ranks`. No rank plays before a server has the present weights."""
+        policy: Policy | None = self.model.at(temperature)
+        if self.server:
+            policy = self.on_all_ranks(partial(self.server, update, temperature))
+        return self.on_all_ranks(partial(play, policy)) if policy else None
+
     def _assignments(self, update: int, mix: Mix) -> list[Assignment]:
         """This rank's share. The last groups are those that overrun."""
         training = self.settings.training
@@ -59,16 +76,16 @@ class Collector:
             for each in self.tasks.groups(key, groups, training.batch_size, mix)
         ]
 
-    def collect(self, update: int, mix: Mix, sampler: Callable[[int], Policy]) -> tuple[list[MetaEpisode], int]:
+    def collect(self, update: int, mix: Mix) -> tuple[list[MetaEpisode], int]:
         """This rank's whole meta-episodes of an update, and the number that failed on all ranks."""
         training, cluster = self.settings.training, self.cluster
         assignments = self._assignments(update, mix)
 
-        def play() -> list[MetaEpisode]:
+        def play(policy: Policy) -> list[MetaEpisode]:
             with self.stop.immediate():  # playing changes no state, and waits for no other rank
-                return self.runner.play(assignments, sampler(update))
+                return self.runner.play(assignments, policy)
 
-        if (played := self.on_all_ranks(play)) is None:
+        if (played := self.with_policy(update, self.settings.sampling.temperature, play)) is None:
             if signals := list(filter(None, cluster.gather(self.stop.received))):
                 raise StoppedError(f"Stopped by {signals[0]}.")
             raise StoppedError("Served opponents have reached serving.max_requests or serving.max_tokens.")

@@ -22,11 +22,11 @@ class HoldoutCheck:
     learner: Learner
     storage: Storage
 
-    def _score(self) -> Scores | None:
+    def _score(self, update: int) -> Scores | None:
         """None if served opponents have spent their cap, in which case the next update will stop the run."""
         collector, cluster = self.collector, self.collector.cluster
-        policy = collector.model.at(collector.settings.holdout_temperature)
-        own = collector.on_all_ranks(lambda: self.holdout.score(policy, cluster.share))
+        temperature = collector.settings.holdout_temperature
+        own = collector.with_policy(update, temperature, lambda policy: self.holdout.score(policy, cluster.share))
         return own and {part: cluster.interleave(values) for part, values in own.items()}
 
     def _roll_back(self) -> str | None:
@@ -34,14 +34,14 @@ class HoldoutCheck:
         if damage := self.storage.damage(self.guard.best_update):
             return damage
         self.learner.restore(self.storage, self.guard.best_update)
-        scores = self._score()
+        scores = self._score(self.guard.best_update)
         if scores and self.holdout.falls(self.guard.best, scores)[0].confirmed:
             return "its weights no longer earn what they did"
         return None
 
     def run(self, update: int) -> dict[str, Any]:
         """Returns the `guard` entry of the update's metrics."""
-        if not (scores := self._score()):
+        if not (scores := self._score(update)):
             return {}
         falls, action = self.guard.judge(self.holdout, update, scores), None
         if confirmed := [str(fall) for fall in falls if fall.confirmed]:

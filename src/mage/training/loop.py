@@ -7,7 +7,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
-from mage.agent.policy import Policy
 from mage.algorithms.credit import Normaliser, assign_advantages
 from mage.config.training import LearningSettings
 from mage.core.errors import InputError, RunError
@@ -23,11 +22,11 @@ from mage.rollout.runner import Runner
 from mage.rollout.trajectory import MetaEpisode
 from mage.rollout.transcripts import transcript_row
 from mage.training.cluster import Cluster
-from mage.training.collector import Collector
+from mage.training.collector import Collector, Server
 from mage.training.forecast import forecasts
 from mage.training.guarding import HoldoutCheck
 from mage.training.learner import Learner
-from mage.training.metrics import Monitor, groups_of, tally_play
+from mage.training.metrics import Monitor, groups_of, tally_play, warn_of_another_model
 from mage.training.patience import Patience
 from mage.training.stopping import StoppedError, StopSignal
 from mage.training.storage import Storage
@@ -47,8 +46,8 @@ class Stateful(Protocol):
 class Hooks:
     """What the loop leaves to its caller."""
 
-    sampler: Callable[[int], Policy]
-    """The policy that plays an update, with the present weights."""
+    server: Server | None
+    """Samples in place of the model."""
     updated: Callable[[Mapping[str, Any]], bool] = lambda _row: False
     """Given each update's metrics, on the leader. True ends training there."""
     progress: Progress = silent
@@ -69,7 +68,7 @@ class Trainer:
         self.runner, self.model, self.settings = runner, model, settings
         self.storage, self.cluster, self.hooks = storage, cluster, hooks
         environment, population = runner.environment, runner.settings.population
-        self.collector = Collector(runner, model, settings, cluster, hooks.stop)
+        self.collector = Collector(runner, model, settings, cluster, hooks.stop, hooks.server)
         self.learner = Learner(model.network, settings, cluster)
         self.pool = Pool(environment, resolve_mix(environment, population), population.evolution)
         self.normaliser = Normaliser(settings.credit)
@@ -127,7 +126,7 @@ class Trainer:
 
     def _one_update(self) -> None:
         settings, began = self.settings, time.perf_counter()
-        played, failures = self.collector.collect(self.update + 1, self.pool.mix, self.hooks.sampler)
+        played, failures = self.collector.collect(self.update + 1, self.pool.mix)
         played_at = time.perf_counter()
         totals = self._learn(played)
         totals["failures"] = failures
@@ -191,6 +190,8 @@ class Trainer:
         def write() -> bool:
             self.storage.log(row, rows)
             self.monitor.warn(row, still_exploring=2 * self.update <= self.settings.training.updates + 1)
+            if self.hooks.server:
+                warn_of_another_model(row)
             self.hooks.progress("Training", self.update, self.settings.training.updates, row)
             return self.hooks.updated(row)
 

@@ -14,6 +14,7 @@ from mage.rollout.trajectory import MetaEpisode
 
 log = logging.getLogger(__name__)
 
+_WIDE_GAP = 0.25
 _FLUCTUATION_WINDOW = 20
 _EXPECTED_LATE = ("entropy-gone-early", "no-reward-variance")
 
@@ -61,6 +62,14 @@ def tally_play(played: Sequence[MetaEpisode], environment: Environment, horizon:
 def _mean_rewards(totals: Mapping[str, float], heading: str) -> dict[str, float]:
     names = sorted(key.partition("/")[2] for key in totals if key.startswith(f"{heading} episodes/"))
     return {name: totals[f"{heading} reward/{name}"] / totals[f"{heading} episodes/{name}"] for name in names}
+
+
+def warn_of_another_model(row: Mapping[str, Any]) -> None:
+    if (gap := row["logprob_gap"] or 0) > _WIDE_GAP:
+        log.warning(
+            f"Update {row['update']}: vLLM's log-probabilities are {gap:.2f} from the trainer's. Check that it serves "
+            "model.name, unquantised, and applies the adapter to every layer."
+        )
 
 
 class Monitor:

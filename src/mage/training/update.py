@@ -59,11 +59,13 @@ def learn(
     batches = [merge_calls(calls) for calls in dealt]
     for example in forecasts:
         batches[derive(0, *example.sequence) % steps if steps > 1 else 0].append(example)
-    if settings.sampling.vllm_url:
+    if rescored := bool(settings.sampling.vllm_url):
         with gathered(network):
             for one in passes((e for batch in batches for e in batch), learner.pass_tokens, network.merges_prefixes):
                 rescore(network, one)
-    objective = PolicyGradient(settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap)
+    objective = PolicyGradient(
+        settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap, rescored
+    )
     totals: Counter[str] = Counter()
     for calls, examples in [*zip(dealt, batches, strict=True)] * settings.training.epochs:
         tokens = sum(example.count * len(example.trained) for example in examples)

@@ -1,0 +1,76 @@
+"""Score a finished run on all its ranks, with the sampler that trained it."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+from mage.agent.policy import Policy
+from mage.config.recipe import Recipe
+from mage.core.progress import Progress
+from mage.models.local.model import LocalModel
+from mage.models.local.weights import load_weights
+from mage.models.remote.budget import BudgetSpentError
+from mage.rollout.runner import Runner
+from mage.runs.checkpoint import WEIGHTS
+from mage.runs.folder import METRICS, RunFolder
+from mage.runs.results import Policies, final_results
+from mage.runs.shared_play import SharedRunner
+from mage.training.cluster import Cluster
+from mage.training.collector import Server
+
+KEPT_PLAYS = "scoring"
+
+
+@dataclass(frozen=True)
+class FinalScoring:
+    recipe: Recipe
+    folder: RunFolder
+    cluster: Cluster
+    model: LocalModel
+    server: Server | None
+
+    def _local(self, update: int) -> Policy:
+        load_weights(self.model.network, self.folder.checkpoint(update).path / WEIGHTS)
+        self.model.sampler.forget()
+        return self.model.at(self.recipe.eval.temperature)
+
+    def _served(self, server: Server, update: int) -> Policy:
+        self._local(update)
+        return server(update, self.recipe.eval.temperature)
+
+    def _served_to_all(self, server: Server, update: int) -> Policy:
+        """All ranks share the server's whole weights, so none may be sampling while those change."""
+        self.cluster.gather(None)
+        return self.cluster.on_all(partial(self._served, server, update))
+
+    def _policies(self, update: int) -> Policies:
+        latest = lru_cache(maxsize=1)  # a model or a server holds the weights that were asked for last
+        local: Callable[[int], Policy] = latest(self._local)
+        if not self.server:
+            policy_at = writer_at = local
+        elif self.recipe.model.uses_lora:
+            policy_at = writer_at = latest(partial(self._served, self.server))
+        else:  # the server keeps the trained weights, while the untrained ones write
+            policy_at, writer_at = latest(partial(self._served_to_all, self.server)), local
+        return Policies(partial(policy_at, update), partial(policy_at, 0), partial(writer_at, 0))
+
+    def _newest(self) -> tuple[int, int]:
+        """The update, and when its weights were written."""
+        last = self.folder.newest_checkpoint()
+        assert last
+        return last.update, (last.path / WEIGHTS).stat().st_mtime_ns
+
+    def complete(self, runner: Runner, versions: Mapping[str, Any], progress: Progress) -> None:
+        update, written = self.cluster.on_leader(self._newest)
+        scored, kept = repr((update, written, self.recipe.eval, versions)), self.folder.path / KEPT_PLAYS
+        shared = SharedRunner(**vars(runner), cluster=self.cluster, folder=kept, scored=scored)
+        rows = list(self.folder.rows(METRICS))
+        try:
+            results = final_results(runner, shared, self.recipe, self._policies(update), update, rows, progress)
+        except BudgetSpentError as error:
+            raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
+        self.cluster.on_leader(partial(self.folder.write_results, results))
+        if self.cluster.leads:
+            shutil.rmtree(kept, ignore_errors=True)
