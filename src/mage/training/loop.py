@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
@@ -116,7 +117,8 @@ class Trainer:
         """Whatever went wrong, the updates before it are worth keeping."""
         agreed = isinstance(error, StoppedError) or self.cluster.size == 1  # saving needs every rank
         if agreed and self.learner.is_whole:
-            self._save()
+            with suppress(RunError):  # a full disk fails this too, and the first error names the cause
+                self._save()
         saved = f"Update {self._saved_at} is saved in {self.storage.path}. Continue with --resume."
         if isinstance(error, InputError | RunError):
             kind = InputError if isinstance(error, InputError) else StoppedError
