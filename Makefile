@@ -24,7 +24,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu-check: install
-	@$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "torch finds no CUDA device.")'
-	MAGE_TEST_DEVICE=cuda $(BIN)/pytest tests/unit/test_local_model.py tests/unit/test_update.py
-	$(BIN)/mage train kuhn-smollm model.device=cuda training.mixed_precision=bf16 training.updates=5
+# Installs and downloads nothing: it uses .venv if there is one, and otherwise the packages that PYTHON has.
+gpu-check: RUN = HF_HUB_OFFLINE=1 PYTHONPATH=src $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	$(RUN) scripts/gpu_check.py
+	MAGE_TEST_DEVICE=cuda $(RUN) -m pytest -q -k 'not smollm' tests/unit/test_local_model.py tests/unit/test_update.py \
+		tests/unit/test_trunk.py tests/unit/test_families.py
+	$(RUN) -m mage train kuhn model.device=cuda warm_start.steps=20 training.updates=3

@@ -15,7 +15,7 @@ TINY = {
 }
 TINY_ARGUMENTS = [f"{key}={value}" for key, value in TINY.items()]
 DEVICE = os.environ.get("MAGE_TEST_DEVICE", "cpu")  # `make gpu-check` sets cuda
-PRECISION, TOLERANCE = ("fp32", 1e-4) if DEVICE == "cpu" else ("bf16", 0.2)
+TOLERANCE = 1e-4
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK = """\
 training:
@@ -39,6 +39,7 @@ ARCHITECTURES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
     "mistral": _ATTENTION | {"sliding_window": 8},
     "gemma2": _ATTENTION | {"sliding_window": 8, "final_logit_softcapping": 2.0},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.2},
     "mamba": _SHAPE | {"state_size": 4},
 }
 
@@ -74,7 +75,7 @@ def load(name, **settings):
     from mage.config.model import ModelSettings
     from mage.models.local.loading import load_pretrained
 
-    return load_pretrained(ModelSettings(name=name, device=DEVICE, **settings), PRECISION)
+    return load_pretrained(ModelSettings(name=name, device=DEVICE, **settings), "fp32")
 
 
 def plain_distributions(model, record):

@@ -103,7 +103,7 @@ def test_it_refuses_what_a_run_would(model, overrides, message):
 def test_resident_memory_matches_a_count_by_hand():
     """Four bytes each for a weight, its reference and two moments. Only the layers are sharded."""
     recipe = load_recipe("a100x8")
-    shapes = skeleton(AutoConfig.for_model(**planning._PUBLISHED_SHAPES["Qwen/Qwen3-4B"]), recipe.model)
+    shapes = skeleton(AutoConfig.for_model(**planning.PUBLISHED_SHAPES["Qwen/Qwen3-4B"]), recipe.model)
     one, eight = (estimate(shapes, recipe, ranks, on_gpu=True, bf16=True) for ranks in (1, 8))
     assert one.resident == 16 * QWEN
     assert eight.resident == 16 * (QWEN_EMBEDDINGS + (QWEN - QWEN_EMBEDDINGS) / 8)

@@ -76,7 +76,7 @@ def test_two_ranks_train_as_one_does(tmp_path, alone, sharding):
         ("llama", ["training.groups=1", "model.finetune=lora"]),
         ("qwen3", ["training.groups=1", "model.finetune=full", "model.activation_checkpointing=true"]),
         ("llama", ["training.groups=3", "actions.mode=free", "actions.max_tokens=3", "training.calls_per_step=16"]),
-        ("mistral", ["training.groups=1", "model.activation_checkpointing=true"]),
+        ("bloom", ["training.groups=1", "model.activation_checkpointing=true"]),
     ],
     ids=["lora, idle rank", "full, idle rank", "lora, free text, several steps", "lora, plain sequences"],
 )
@@ -92,16 +92,28 @@ def test_two_ranks_train_a_pretrained_model_as_one_does(tmp_path, architecture, 
 
 
 def in_bf16_until_interrupted_inside_a_layer():
+    import torch
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
     from mage.models.local import loading
 
+    def on_gathered_weights(mlp, hidden, forward=LlamaMLP.forward):
+        assert not is_sharded or {weight.dtype for weight in mlp.parameters()} == {torch.bfloat16}
+        return forward(mlp, hidden)
+
+    is_sharded = []
+    before_call(STEP, 1, lambda: is_sharded.append(True))
+    LlamaMLP.forward = on_gathered_weights
     loading.use_bf16 = lambda *_: True  # as on a GPU
     inside_a_layer = ("SIGINT", "transformers.models.llama.modeling_llama:LlamaMLP.forward", 1)
     before_call("mage.training.collector:Collector.collect", 2, lambda: signal_at(*inside_a_layer))
 
 
-def test_a_sharded_adapter_on_a_bf16_base_trains_and_stops_in_mid_play(tmp_path):
+@pytest.mark.parametrize("finetune", ["lora", "full"])
+def test_sharded_weights_are_gathered_in_bf16_and_play_can_be_stopped(tmp_path, finetune):
     start(first=(tiny_model_folder, str(tmp_path / "model"))).wait()
     settings = (SHARDED, f"model.name={tmp_path / 'model'}", "warm_start.steps=0", "guard.every=0")
+    settings += (f"model.finetune={finetune}",)
     output = train(tmp_path / "run", *settings, ranks=2, first=(in_bf16_until_interrupted_inside_a_layer,), status=1)
     assert "Stopped by SIGINT. Update 1 is saved" in output
     first, last = (flat(checkpoint, "weights") for checkpoint in checkpoints(tmp_path / "run"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import ARCHITECTURES, CHAT_TEMPLATE, DEVICE, SMOLLM, TOLERANCE, load, plain_logprobs, tiny_model_folder
+from support import ARCHITECTURES, CHAT_TEMPLATE, SMOLLM, TOLERANCE, load, plain_logprobs, tiny_model_folder
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mage.agent.parsing import final_text
@@ -74,8 +74,7 @@ def test_members_differ_one_seed_repeats_and_two_seeds_differ(folder):
     assert first != ids(load(folder).answer(requests(seed=1)))
 
 
-@pytest.mark.skipif(DEVICE != "cpu", reason="bf16 rounding depends on the batch, and can change a sample")
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "mamba"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "bloom"])
 def test_a_reply_depends_on_neither_its_batch_nor_the_budgets(architecture, tmp_path):
     path = tiny_model_folder(tmp_path, architecture)
     together = ids(load(path).answer(requests()))
@@ -91,7 +90,7 @@ def test_finished_branches_leave_their_room_in_the_cache_to_the_last(folder):
     for budget in range(least, least + 16, 3):
         model.sampler.kv_tokens = budget
         model.sampler.forget()
-        assert ids(model.answer(asked)) == expected or DEVICE != "cpu"
+        assert ids(model.answer(asked)) == expected
 
 
 def test_samples_follow_the_distribution(folder):
@@ -148,7 +147,7 @@ def test_out_of_memory_splits_the_batch_and_changes_no_sample(folder, monkeypatc
         return run(tokens, *rest)
 
     monkeypatch.setattr(model.network, "run", run_if_small)
-    assert DEVICE != "cpu" or ids(model.answer(requests())) == expected
+    assert ids(model.answer(requests())) == expected
     assert len(model.answer(requests(seed=1))) == len(expected)
 
 

@@ -13,7 +13,7 @@ from mage.training.cluster import Cluster
 from mage.training.learner import Learner
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "mistral", "bloom"])
 def test_a_cached_trunk_changes_no_sample_even_after_the_weights_move(architecture, tmp_path):
     model = load(tiny_model_folder(tmp_path, architecture), lora_layers=1)
     assert (model.network.trunk is not None) == (architecture in MERGING)

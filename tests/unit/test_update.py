@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 import torch
-from support import PRECISION, TOLERANCE, load, plain_distributions, tiny_model_folder
+from support import TOLERANCE, load, plain_distributions, tiny_model_folder
 from test_local_model import requests
 from transformers import AutoModelForCausalLM
 
@@ -70,9 +70,7 @@ def folder(tmp_path_factory):
     return tiny_model_folder(tmp_path_factory.mktemp("llama"))
 
 
-@pytest.mark.parametrize(
-    ("architecture", "action_kl"), [("llama", 0.2), ("llama", 0), ("qwen3", 0.2), ("gpt2", 0.2), ("gemma2", 0)]
-)
+@pytest.mark.parametrize(("architecture", "action_kl"), [("llama", 0.2), ("llama", 0), ("gpt2", 0.2), ("bloom", 0)])
 def test_tree_and_plain_passes_give_the_same_gradient(architecture, action_kl, tmp_path):
     path, recipe = (
         tiny_model_folder(tmp_path, architecture),
@@ -81,12 +79,11 @@ def test_tree_and_plain_passes_give_the_same_gradient(architecture, action_kl, t
     model = load(path, finetune="full")
     calls, learner = sampled_calls(model), Learner(model.network, recipe.learning, Cluster())
     plain, reference = (AutoModelForCausalLM.from_pretrained(path).eval() for _ in range(2))
-    if PRECISION == "fp32":  # bf16's rounding would move ratios across the clip
-        drift(learner.weights.values())
-        drift(plain.parameters())
+    drift(learner.weights.values())
+    drift(plain.parameters())
     totals, found = gradient(learner, calls, recipe)
     plain_loss(plain, reference, calls, recipe.loss).backward()
-    assert totals["clipped"] > 0 or PRECISION != "fp32"
+    assert totals["clipped"] > 0
     assert_close(found, torch.cat([weight.grad.flatten() for weight in plain.parameters()]))
 
 

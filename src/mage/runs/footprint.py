@@ -74,12 +74,15 @@ def estimate(model: Any, recipe: Recipe, ranks: int, on_gpu: bool, bf16: bool) -
     runtime = _RUNTIME["gpu" if on_gpu else "cpu"]
     head = causal_lm.get_output_embeddings().weight
     logits = _CHUNK_COPIES * _FP32 * len(head) * positions_per_chunk(len(head), "cuda" if on_gpu else "cpu")
-    working = runtime + resident + logits + bf16 * count(True) * element  # autocast keeps its copies for a pass
+    # Autocast keeps its copies of trained weights for a pass. Sharded layers arrive in bf16, and need none.
+    cast = count(True) if shards == 1 else head.requires_grad * head.numel()
+    working = runtime + resident + logits + bf16 * cast * element
+    gathered = element * sum(weight.numel() for each in layers for weight in each.parameters())
     return Footprint(
         parameters=round(count(True) + count(False)),
         trained=round(count(True)),
         resident=resident,
         loading=runtime + size(1) + anchored * count(True) * _FP32,
-        playing=working + layer + (shards > 1) * layer_bytes + (0 if recipe.sampling.vllm_url else cache),
+        playing=working + layer + (shards > 1) * gathered + (0 if recipe.sampling.vllm_url else cache),
         learning=working + backward + (count(True, shards) + head.requires_grad * head.numel()) * _FP32,
     )

@@ -33,7 +33,7 @@ from mage.training.warm_start import Demonstrations
 log = logging.getLogger(__name__)
 
 # Shipped recipes are often planned on a login node that cannot reach the hub.
-_PUBLISHED_SHAPES: dict[str, dict[str, Any]] = {
+PUBLISHED_SHAPES: dict[str, dict[str, Any]] = {
     "Qwen/Qwen3-4B": {
         "model_type": "qwen3",
         "vocab_size": 151936,
@@ -76,9 +76,9 @@ def _pretrained(settings: ModelSettings) -> tuple[Any, Any]:
     except InputError as error:
         if not config and (name.startswith((".", "/", "~")) or Path(name).exists()):
             raise
-        if not config and name in _PUBLISHED_SHAPES:
+        if not config and name in PUBLISHED_SHAPES:
             log.warning(f"Cannot fetch {name}, so its published shape is used, and prompt lengths are unchecked.")
-            return AutoConfig.for_model(**_PUBLISHED_SHAPES[name]), None
+            return AutoConfig.for_model(**PUBLISHED_SHAPES[name]), None
         unknown = "Prompt lengths are unchecked" if config else "Its memory cannot be estimated"
         log.warning(f"{str(error).splitlines()[0]}\n{unknown}, and a real run needs the model.")
         return config, None

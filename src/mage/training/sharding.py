@@ -19,7 +19,7 @@ def _sharded_modules(network: Network) -> list[Any]:
 
 def shard(network: Network) -> None:
     from torch.distributed.device_mesh import DeviceMesh  # slow to import
-    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
     if not (layers := network.layers()):
         raise InputError(f"{network.config.model_type} names no layers to shard. Use training.sharding=replicated.")
@@ -28,8 +28,10 @@ def shard(network: Network) -> None:
     mesh = DeviceMesh.from_group(world, network.device.type)  # a new group would not have the run's timeout
     inside = {id(weight) for layer in layers for weight in layer.parameters()}
     whole = {weight for weight in network.backbone.parameters() if id(weight) not in inside}
+    # Layers compute in bf16 anyway, so gather half the bytes. Shards and the sum of gradients stay in fp32.
+    precision = MixedPrecisionPolicy(torch.bfloat16 if network.bf16 else None, torch.float32, cast_forward_inputs=False)
     for layer in layers:
-        fully_shard(layer, mesh=mesh)
+        fully_shard(layer, mesh=mesh, mp_policy=precision)
     fully_shard(network.backbone, mesh=mesh, ignored_params=whole)
     # By default a layer prefetches whichever ran before it, which differs between ranks that sampled and idle ones.
     for layer, earlier in zip(layers, [layers[0], *layers], strict=False):

@@ -206,7 +206,9 @@ class Network:
 
     def layers(self) -> list[Any]:
         names = self.causal_lm._no_split_modules or ()
-        return [module for module in self.backbone.modules() if type(module).__name__ in names]
+        named = [module for module in self.backbone.modules() if type(module).__name__ in names]
+        inner = {part for module in named for part in module.modules() if part is not module}  # Mamba names both
+        return [module for module in named if module not in inner]
 
     def checkpoint_activations(self) -> None:
         model = self.causal_lm  # transformers renamed this method within the supported range
