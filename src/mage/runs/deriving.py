@@ -8,9 +8,9 @@ from mage.config.base import Settings, dotted_keys, given
 from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
 from mage.rollout.runner import Runner
+from mage.runs.defaults import Pretrained, derived
 from mage.runs.folder import find_checkpoint, read_config
 from mage.runs.policies import make_prompter
-from mage.training.defaults import Pretrained, derived
 from mage.training.survey import survey
 
 
