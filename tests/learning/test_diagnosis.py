@@ -18,7 +18,7 @@ SHORT = "episodes=2 warm_start.steps=15 training.updates=2 training.groups=16 gu
         ("Coin", "training.learning_rate=1e-9", "reader-ignores-reflections", ""),
         (
             "Redrawn",
-            "training.updates=16 loss.action_entropy=0 training.learning_rate=0.3",
+            "training.updates=16 loss.action_entropy=0 loss.forecast=0 training.learning_rate=0.3",
             "entropy-gone-early",
             "Entropy was gone early",
         ),
@@ -39,7 +39,7 @@ def test_a_failed_run_names_its_cause(command, tmp_path, task, settings, cause, 
 
 def test_a_run_cut_short_is_still_improving(command, tmp_path):
     task = Path(__file__).parents[2] / "examples" / "small_tasks.py"
-    short = "episodes=2 training.updates=14 training.groups=48 training.decay_fraction=0 guard.every=0 eval.samples=100"
+    short = "episodes=2 training.updates=22 training.groups=48 training.decay_fraction=0 guard.every=0 eval.samples=100"
     assert command("train", f"{task}:Barista", *short.split(), "--out", tmp_path).status == 0
     assert "still-improving" in [
         each["cause"] for each in json.loads((tmp_path / "results.json").read_text())["diagnosis"]

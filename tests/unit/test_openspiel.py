@@ -15,7 +15,7 @@ from mage.core.errors import InputError
 from mage.envs.protocol import Ending, Task
 
 GAMES = ["openspiel:leduc_poker", "openspiel:connect_four"]
-TESTED_WITH_THEIR_GAMES = {"alfworld", "gymnasium", "openspiel", "pettingzoo", "textarena"}
+TESTED_WITH_THEIR_GAMES = {"alfworld", "gymnasium", "openenv", "openspiel", "pettingzoo", "textarena"}
 
 
 @pytest.mark.parametrize("name", [*sorted(set(built_in()) - TESTED_WITH_THEIR_GAMES), *GAMES])

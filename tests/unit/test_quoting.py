@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 from support import load, plain_logprobs, tiny_model_folder
+from transformers import AutoModelForCausalLM
 
 from mage.agent.memory import BLANK, Memory, Transcript, Turn
 from mage.agent.passages import passages, size_in_words
@@ -86,8 +87,9 @@ def test_a_quotation_is_sampled_with_the_probabilities_of_a_plain_forward_pass(m
     prompt = Prompt("Rules.", "Go.", 60, passages=TALK)
     replies = model.answer([Request(prompt, key, Kind.REFLECTION) for key in range(12)])
     assert len({reply.text for reply in replies}) > 1
+    plain = AutoModelForCausalLM.from_pretrained(model.chat.tokenizer.name_or_path)
     for record in (reply.record for reply in replies):
-        assert plain_logprobs(model.network.model, record).tolist() == pytest.approx(record.logprobs, abs=1e-4)
+        assert plain_logprobs(plain, record).tolist() == pytest.approx(record.logprobs, abs=1e-4)
 
 
 def test_the_starters_recurring_sentences_are_one_token_and_any_text_survives():
