@@ -19,7 +19,9 @@ from statistics import fmean
 import torch
 
 from mage.agent.policy import Kind
-from mage.algorithms.credit import Normaliser, assign_advantages
+from mage.algorithms.credit import assign_advantages, credit_rule
+from mage.algorithms.losses import loss_fn
+from mage.algorithms.normaliser import Normaliser
 from mage.config.loading import load_recipe
 from mage.models.local.loading import load_pretrained
 from mage.models.local.weights import read_tensors
@@ -79,8 +81,8 @@ def time_mage(workload, checkpoint, groups):
         played = runner.play(tasks, model)
         model.sampler.forget()
         played_at = time.perf_counter()
-    assign_advantages(played, Normaliser(recipe.credit))
-    totals = learn(learner, played, recipe.learning, 1)
+    assign_advantages(played, credit_rule(recipe.credit), Normaliser(recipe.credit))
+    totals = learn(learner, loss_fn(recipe.loss), played, recipe.learning, 1)
     ended = time.perf_counter()
 
     calls, samples = [call for meta in played for call in meta.calls()], []

@@ -4,6 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mage.algorithms.credit_rules import CreditRule
+    from mage.algorithms.group import Group
+    from mage.algorithms.loss import Chunk
+    from mage.algorithms.losses import Loss
     from mage.api.agent import Agent
     from mage.api.check import check_env
     from mage.api.evaluate import evaluate
@@ -17,11 +21,15 @@ __version__ = "0.1.0"
 __all__ = [
     "Agent",
     "Ceilings",
+    "Chunk",
+    "CreditRule",
     "Ending",
     "Environment",
     "Episode",
     "Finding",
+    "Group",
     "InputError",
+    "Loss",
     "Opponent",
     "Options",
     "Pick",
@@ -44,6 +52,10 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "runs.export",
     "train": "api.train",
+    "CreditRule": "algorithms.credit_rules",
+    "Group": "algorithms.group",
+    "Loss": "algorithms.losses",
+    "Chunk": "algorithms.loss",
     "Finding": "envs.check.trials",
     "InputError": "core.errors",
     "RunError": "core.errors",

@@ -9,7 +9,9 @@ from pytest import approx
 from mage.agent.conversation import Call
 from mage.agent.memory import BLANK, Transcript, Turn
 from mage.agent.policy import Kind, Prompt, Reply
-from mage.algorithms.credit import Normaliser, assign_advantages, penalty, returns
+from mage.algorithms.credit import assign_advantages, credit_rule, penalty
+from mage.algorithms.normaliser import Normaliser
+from mage.algorithms.returns import discounted_returns as returns
 from mage.config.loading import load_recipe
 from mage.config.training import CreditSettings
 from mage.envs.protocol import Ending, Opponent, Task
@@ -34,7 +36,8 @@ def meta(rewards, turns=("a",), group=0, opponent="x"):
 
 
 def advantages(played, normaliser=None, scale=1, **settings):
-    assign_advantages(played, normaliser or Normaliser(CreditSettings(**settings)), scale)
+    normaliser = normaliser or Normaliser(CreditSettings(**settings))
+    assign_advantages(played, credit_rule(normaliser.settings), normaliser, scale)
     return [[call.advantage for call in member.calls()] for member in played]
 
 
@@ -111,6 +114,7 @@ def paid_by_turn(*episodes):
     member = meta([0] * len(episodes))
     for episode, rewards in zip(member.episodes, episodes, strict=True):
         episode.reward, episode.actions = sum(rewards), [call() for _ in rewards]
+        episode.transcript = Transcript((Turn("a", ""),) * len(rewards))
         for action, reward in zip(episode.actions, rewards, strict=True):
             action.reward = reward
     return member
@@ -157,6 +161,19 @@ def test_the_units_and_the_zero_of_reward_change_nothing(seed):
     assert credited(1000, 0) == plain and credited(0.001, 0) == plain and credited(1, -50) == plain
 
 
+def test_the_sum_rule_by_hand():
+    # Still to come at each call, with the reflection between the episodes: 7, 6 | 4 | 4, and 1, 1 | -2 | -2.
+    played = [paid_by_turn([1, 2], [4]), paid_by_turn([0, 3], [-2])]
+    expected = [approx([3, 2.5, 3, 3]), approx([-3, -2.5, -3, -3])]
+    assert advantages(played, rule="sum", normalize="none", step_gamma=0.5, baseline="anchor") == expected
+    assert advantages(played, normalize="none", reward="cumulative", step_gamma=1, traj_gamma=1) == expected
+
+
+def test_under_the_sum_rule_it_does_not_matter_which_episode_pays():
+    early, late = advantages([paid_by_turn([5], [0], [0]), paid_by_turn([0], [0], [5])], rule="sum")
+    assert early[0] == late[0] == 0
+
+
 def test_the_episode_baseline_is_one_mean_for_all_turns():
     played = [meta([10], "ab"), meta([10], "ab")]
     assert advantages(played, normalize="none", baseline="episode") == [approx([-0.25, 0.25])] * 2
@@ -197,11 +214,11 @@ def test_ranks_share_their_statistics_even_if_one_is_idle():
     def shares():
         return [[meta([1, 2]), meta([0, 5])], [meta([7, -3], group=1), meta([2, 2], group=1)], []]
 
-    everywhere = Counter()
+    everywhere, rule = Counter(), credit_rule(CreditSettings())
     for share in shares():
-        assign_advantages(share, Normaliser(CreditSettings()), 1, lambda t: everywhere.update(t) or t)
+        assign_advantages(share, rule, Normaliser(CreditSettings()), 1, lambda t: everywhere.update(t) or t)
     apart = shares()
     for share in apart:
-        assign_advantages(share, Normaliser(CreditSettings()), 1, lambda _: everywhere)
+        assign_advantages(share, rule, Normaliser(CreditSettings()), 1, lambda _: everywhere)
     together = advantages([member for share in shares() for member in share])
     assert [approx([c.advantage for c in member.calls()]) for share in apart for member in share] == together

@@ -1,4 +1,4 @@
-"""The two objectives: PPO with entropy and KL, and imitation for the warm start. Both return sums."""
+"""The two objectives: `loss.fn` with entropy and KL, and imitation for the warm start. Both return sums."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,8 +7,14 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from mage.algorithms.losses import Loss, loss_fn
 from mage.config.training import LossSettings
+from mage.core.errors import RunError
+from mage.models.local.network import is_out_of_memory
+from mage.plugins import HostedWithState
 
+TALLY = "tally/"
+"""Begins the name of each total that `loss.fn` counted."""
 _MAX_LOG_RATIO = 20.0
 
 
@@ -26,9 +32,17 @@ class Chunk:
     """The trainer's, before this update. It is `sampled` unless another program sampled."""
     is_action: Tensor
     count: Tensor
+    """Equal calls are computed once. This is how many drew the token, and may be 0."""
     positive: Tensor
+    """The sum of those calls' positive advantages."""
     negative: Tensor
+    """The sum of their negative ones."""
     forecast: Tensor
+
+    @property
+    def ratio(self) -> Tensor:
+        """The token's probability now, over that before this update."""
+        return (self.logprob - self.old).clamp(max=_MAX_LOG_RATIO).exp()
 
 
 class Objective(Protocol):
@@ -53,15 +67,31 @@ class PolicyGradient:
     importance_cap: float = 2.0
     rescored: bool = False
     """`Chunk.old` is the trainer's own score of another sampler's tokens, from before any step."""
+    fn: HostedWithState[Loss] | None = None
+    """The run's own, with its state. Without it, `settings.fn` is built afresh."""
+
+    def _policy_loss(self, chunk: Chunk) -> tuple[Tensor, dict[str, float]]:
+        fn = self.fn or loss_fn(self.settings)
+        try:
+            loss = fn.call(fn.plugin, chunk)
+        except RunError as error:
+            if isinstance(cause := error.__cause__, Exception) and is_out_of_memory(cause):
+                raise cause from None  # the learner tries again with smaller passes
+            raise
+        finally:
+            tally = fn.take_tally()
+        if not (isinstance(loss, Tensor) and loss.shape == chunk.logprob.shape):
+            raise fn.misbehaved(fn.plugin.__call__, "must return a tensor with one entry for each token")
+        if chunk.logprob.requires_grad and not loss.requires_grad:
+            raise fn.misbehaved(fn.plugin.__call__, "returned a tensor with no gradient")
+        return loss, tally
 
     def needs_reference(self, is_action: bool) -> bool:
         return (self.settings.action_kl if is_action else self.settings.reflection_kl) > 0
 
     def __call__(self, chunk: Chunk) -> tuple[Tensor, Mapping[str, Tensor]]:
         settings = self.settings
-        ratio = (chunk.logprob - chunk.old).clamp(max=_MAX_LOG_RATIO).exp()
-        surrogate = chunk.positive * ratio.clamp(max=1 + settings.clip)
-        surrogate = surrogate + chunk.negative * ratio.clamp(1 - settings.clip, settings.dual_clip)
+        policy_loss, tally = self._policy_loss(chunk)
         correction = (chunk.old - chunk.sampled).exp().clamp(max=max(1.0, self.importance_cap))
 
         rewarded = bool(settings.action_entropy or settings.reflection_entropy)
@@ -75,7 +105,7 @@ class PolicyGradient:
         actions, others = chunk.count * chunk.is_action, chunk.count * (1 - chunk.is_action)
         bonus = self.entropy_scale * (settings.action_entropy * actions + settings.reflection_entropy * others)
         anchor = settings.action_kl * actions + settings.reflection_kl * others
-        loss = (anchor * kl - bonus * entropy - correction * surrogate - chunk.forecast * chunk.logprob).sum()
+        loss = (anchor * kl - bonus * entropy + correction * policy_loss - chunk.forecast * chunk.logprob).sum()
 
         with torch.no_grad():
             return loss, {
@@ -86,5 +116,6 @@ class PolicyGradient:
                 "anchored_tokens": chunk.count @ (anchor > 0).float(),
                 "kl": (chunk.count * (anchor > 0)) @ kl,
                 "logprob_gap": chunk.count @ ((chunk.old if self.rescored else chunk.logprob) - chunk.sampled).abs(),
-                "clipped": chunk.count @ ((ratio - 1).abs() > settings.clip).float(),
+                "clipped": chunk.count @ ((chunk.ratio - 1).abs() > settings.clip).float(),
+                **{TALLY + name: loss.new_tensor(value) for name, value in tally.items()},
             }

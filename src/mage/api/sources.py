@@ -11,6 +11,7 @@ from mage.config.loading import RecipeSource
 from mage.core.errors import InputError
 from mage.envs.objects import EnvironmentObject, name_of, options_of
 from mage.envs.protocol import Environment
+from mage.plugins import Plugin, name_for
 
 Source = str | Path | Mapping[str, Any] | EnvironmentObject
 Overrides = Mapping[str, Any] | None
@@ -26,13 +27,17 @@ class Request:
 
 
 def _plain(value: Any, found: list[EnvironmentObject], key: str = "", depth: int = 0) -> Any:
-    """A copy with text for each path and each environment. Environments are added to `found`."""
+    """A copy with text for each path, plug-in and environment. Environments are added to `found`."""
     if depth > MAX_DEPTH:
         raise InputError(f"The settings are nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
         return {name: _plain(inner, found, str(name).lower(), depth + 1) for name, inner in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(inner, found, key, depth + 1) for inner in value]
+    if isinstance(value, Plugin):
+        raise InputError(f"For {key}, give the class {type(value).__name__}, with its options beside it.")
+    if isinstance(value, type) and issubclass(value, Plugin):
+        return name_for(value)
     if isinstance(value, type | Environment):
         found.append(value)
         return {"name": name_of(value)} if key == "env" else name_of(value)

@@ -2,9 +2,9 @@
 
 import reprlib
 from collections.abc import Iterator
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from mage.core.errors import InputError, suggest
@@ -43,6 +43,11 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+
+PluginName = Annotated[str, AfterValidator(lambda name: name if ":" in name or "." in name else name.lower())]
+PluginOptions = Annotated[dict[str, Any], AfterValidator(lambda keys: {key.lower(): keys[key] for key in keys})]
+PLUGIN_KEYS = (("credit", "rule"), ("loss", "fn"), ("memory", "rule"))
+"""Each section that names a plug-in, and the key that does. Its `options` lie beside that key."""
 
 
 def section_of(model: type[Settings], key: str) -> type[Settings] | None:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_origin
 
-from mage.config.base import Settings, section_of
+from mage.config.base import PLUGIN_KEYS, Settings, section_of
 from mage.config.files import MAX_DEPTH, read_mapping
 from mage.config.recipe import Recipe
 from mage.config.training import TrainingSettings
@@ -108,6 +108,20 @@ def _without_environment(settings: Layer) -> Layer:
     return kept
 
 
+def _without_stale_options(settings: Layer, layer: Layer) -> Layer:
+    """One plug-in's options mean nothing to another. The same class, reached by another path, keeps them."""
+    for section, key in PLUGIN_KEYS:
+        old, new = lookup(settings, f"{section}.{key}"), layer.get(section)
+        if old and isinstance(new, dict) and key in new and _class_name(old) != _class_name(new[key]):
+            kept = {name: value for name, value in settings[section].items() if name != "options"}
+            settings = settings | {section: kept}
+    return settings
+
+
+def _class_name(plugin: Any) -> str:
+    return str(plugin).rpartition(":")[2].rpartition(".")[2].lower()
+
+
 def _without(settings: Layer, values: Layer) -> Layer:
     """Leave out what equals `values`. A run's config.yaml spells out its method's preset, which must not outlive it."""
     return {
@@ -137,10 +151,12 @@ def stack(layers: Sequence[Layer]) -> Layer:
     names_method = next((layer for layer in reversed(layers) if "method" in layer), None)
     for layer in layers:
         if layer is names_method:
-            settings = merge(_without(settings, _preset(settings)), _preset(layer))
+            settings = _without(settings, _preset(settings))
+            settings = merge(_without_stale_options(settings, _preset(layer)), _preset(layer))
         name, old_name = lookup(layer, "env.name"), lookup(settings, "env.name")
         if name and old_name and str(name).lower() != str(old_name).lower():
             settings = _without_environment(settings)
+        settings = _without_stale_options(settings, layer)
         settings = merge(_with_mixes_to_change(settings, layer), layer)
     return settings
 

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mage.config.base import S, given_values, validate
+from mage.config.base import PLUGIN_KEYS, S, given_values, validate
 from mage.config.files import MAX_DEPTH, parse_yaml, read_mapping
 from mage.config.layers import Layer, Weights, lookup, merge, restricted, stack, tidy
 from mage.config.names import SHIPPED, locate, shipped_recipes
@@ -51,7 +51,8 @@ def _find_classes(layer: Layer, beside: Path) -> None:
     """Make each `file.py:Class` absolute if the file lies beside the recipe."""
     opponents = lookup(layer, "population.opponents")
     players = [(opponent, "player") for opponent in opponents.values()] if isinstance(opponents, dict) else []
-    for section, key in [(layer.get("env"), "name"), *players]:
+    plugins = [(layer.get(section), key) for section, key in PLUGIN_KEYS]
+    for section, key in [(layer.get("env"), "name"), *plugins, *players]:
         file, _, class_name = str(lookup(section, key)).rpartition(":")
         if section and file.endswith(".py") and (beside / file).is_file():
             section[key] = f"{(beside / file).resolve()}:{class_name}"

@@ -1,15 +1,15 @@
 # Each method is a setting of the one loop.
 mage: {}
 literal:
-  credit: {cancel_settled: false, normalize: opponent, baseline: none}
+  credit: {rule: null, cancel_settled: false, normalize: opponent, baseline: none}
 lamer:
-  credit: {reward: cumulative, normalize: none}
+  credit: {rule: null, reward: cumulative, normalize: none}
 grpo:
   memory: &none {mode: none, playbook: false, retrieval: false}
-  credit: {reward: cumulative, traj_gamma: 0, step_gamma: 1, normalize: none, baseline: group}
+  credit: {rule: null, reward: cumulative, traj_gamma: 0, step_gamma: 1, normalize: none, baseline: group}
 gigpo:
   memory: *none
-  credit: {reward: cumulative, traj_gamma: 0, normalize: none, baseline: anchor}
+  credit: {rule: null, reward: cumulative, traj_gamma: 0, normalize: none, baseline: anchor}
 react: &untrained
   memory: *none
   warm_start: {steps: 0}

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from mage.config.base import Settings
+from mage.config.base import PluginName, PluginOptions, Settings
 from mage.config.model import ModelSettings, SamplingSettings
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -66,6 +66,10 @@ class TrainingSettings(Settings):
 
 
 class CreditSettings(Settings):
+    rule: PluginName | None = None
+    """A `baseline`, `sum`, or [your own](extending.md). Null takes `baseline`."""
+    options: PluginOptions = Field(default_factory=dict)
+    """That rule's own options, which it checks."""
     reward: Literal["differential", "cumulative"] = "differential"
     """What an episode pays: its gain over the one before, or its own reward."""
     step_gamma: Fraction = 0.95
@@ -89,6 +93,10 @@ class CreditSettings(Settings):
 
 
 class LossSettings(Settings):
+    fn: PluginName = "ppo"
+    """The term that learns from advantages: `ppo`, or [your own](extending.md)."""
+    options: PluginOptions = Field(default_factory=dict)
+    """Its own options, which it checks."""
     clip: PositiveFloat = 0.2
     """PPO's clip range."""
     dual_clip: float = Field(default=3.0, gt=1)

@@ -126,7 +126,7 @@ class Episode(ABC):
 
 
 class Options(Settings):
-    """Subclass this, with typed fields, for the keys that an environment takes under `env`."""
+    """Subclass this, with typed fields, for an environment's keys under `env`, or for a plug-in's options."""
 
 
 class Environment(ABC):

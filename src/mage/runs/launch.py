@@ -5,6 +5,8 @@ import os
 from datetime import datetime
 from pathlib import Path
 
+from mage.algorithms.credit import credit_rule
+from mage.algorithms.losses import loss_fn
 from mage.config.base import given_values
 from mage.config.files import visible_files
 from mage.config.loading import Origin, amend
@@ -51,6 +53,8 @@ def check_trainable(runner: Runner, recipe: Recipe) -> None:
         raise InputError("A served model cannot be trained. Remove model.base_url, or use mage eval.")
     if recipe.eval.save_playbook:
         raise InputError("Training does not use eval.save_playbook. Give it to mage eval --checkpoint afterwards.")
+    credit_rule(recipe.credit)
+    loss_fn(recipe.loss)
     TrainingTasks(runner.environment, recipe.rollout)
     Pool(runner.environment, resolve_mix(runner.environment, recipe.population), recipe.population.evolution)
     Suite(runner, recipe.eval).check()

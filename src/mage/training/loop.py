@@ -2,13 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
-from mage.algorithms.credit import Normaliser, assign_advantages
+from mage.algorithms.credit import assign_advantages, credit_rule
+from mage.algorithms.losses import loss_fn
+from mage.algorithms.normaliser import Normaliser
 from mage.config.training import LearningSettings
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
@@ -43,6 +45,17 @@ class Stateful(Protocol):
     def load(self, state: Mapping[str, Any]) -> None: ...
 
 
+@contextmanager
+def _restored_on_failure(*parts: Stateful) -> Iterator[None]:
+    states = [deepcopy(part.state()) for part in parts]
+    try:
+        yield
+    except Exception:
+        for part, state in zip(parts, states, strict=True):
+            part.load(state)
+        raise
+
+
 @dataclass
 class Hooks:
     """What the loop leaves to its caller."""
@@ -72,6 +85,7 @@ class Trainer:
         self.collector = Collector(runner, model, settings, cluster, hooks.stop, hooks.server)
         self.learner = Learner(model.network, settings, cluster)
         self.pool = Pool(environment, resolve_mix(environment, population), population.evolution)
+        self.credit, self.loss = credit_rule(settings.credit), loss_fn(settings.loss)
         self.normaliser = Normaliser(settings.credit)
         self.monitor = Monitor()
         self.guard = Guard()
@@ -158,13 +172,12 @@ class Trainer:
 
     def _learn(self, played: Sequence[MetaEpisode]) -> Counter[str]:
         """Credit and steps for the next update. Returns totals over all ranks, or fails and changes nothing."""
-        settings, cluster, normaliser = self.settings, self.cluster, deepcopy(self.normaliser)
-        with self.learner.all_or_nothing():
+        settings, cluster, reward_scale = self.settings, self.cluster, self.runner.settings.protocol.reward_scale
+        with self.learner.all_or_nothing(), _restored_on_failure(self.credit, self.normaliser, self.loss):
             extra = forecasts(played, self.model, settings.loss.forecast, settings.sampling.temperature, cluster.total)
-            assign_advantages(played, normaliser, self.runner.settings.protocol.reward_scale, cluster.total)
+            assign_advantages(played, self.credit, self.normaliser, reward_scale, cluster.total)
             totals = cluster.total(tally_play(played, self.runner.environment, self.runner.settings.episodes))
-            totals.update(learn(self.learner, played, settings, self.update + 1, extra))
-        self.normaliser = normaliser
+            totals.update(learn(self.learner, self.loss, played, settings, self.update + 1, extra))
         return totals
 
     def _evolve(self, played: Sequence[MetaEpisode]) -> dict[str, Any]:
@@ -203,7 +216,9 @@ class Trainer:
         """Draws are keyed by the update, so its number is also the random state, schedule and task cursor."""
         return {
             "pool": self.pool,
+            "credit": self.credit,
             "normaliser": self.normaliser,
+            "loss": self.loss,
             "guard": self.guard,
             "monitor": self.monitor,
             "patience": self.patience,
@@ -223,7 +238,7 @@ class Trainer:
     def _restore(self, update: int) -> None:
         state = self.storage.state(update)
         for name, part in self._parts().items():
-            part.load(state.get(name, {}))  # format 1 has no patience
+            part.load(state.get(name, {}))  # format 1 has no patience, credit or loss
         self.learner.restore(self.storage, update)
         self.hooks.budget.requests = self.cluster.portion(state["served"]["requests"])
         self.hooks.budget.tokens = self.cluster.portion(state["served"]["tokens"])

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind
-from mage.algorithms.loss import PolicyGradient
+from mage.algorithms.loss import TALLY, PolicyGradient
+from mage.algorithms.losses import Loss
 from mage.config.training import LearningSettings
 from mage.core.keys import derive
+from mage.plugins import HostedWithState
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example, merge_calls, passes
 from mage.training.learner import Learner
@@ -44,6 +46,7 @@ def _deal_into_steps(played: Sequence[MetaEpisode], settings: LearningSettings, 
 
 def learn(
     learner: Learner,
+    loss: HostedWithState[Loss],
     played: Sequence[MetaEpisode],
     settings: LearningSettings,
     update: int,
@@ -64,11 +67,12 @@ def learn(
             for one in passes((e for batch in batches for e in batch), learner.pass_tokens, network.merges_prefixes):
                 rescore(network, one)
     objective = PolicyGradient(
-        settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap, rescored
+        settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap, rescored, loss
     )
     totals: Counter[str] = Counter()
     for calls, examples in [*zip(dealt, batches, strict=True)] * settings.training.epochs:
         tokens = sum(example.count * len(example.trained) for example in examples)
         if divisor := sum(cluster.gather(len(calls) if settings.loss.average == "calls" else tokens)):
             totals.update(learner.step(examples, objective, divisor, learning_rate(settings, update)))
+    loss.end_update({name.removeprefix(TALLY): total for name, total in totals.items() if name.startswith(TALLY)})
     return totals
