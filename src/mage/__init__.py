@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mage.agent.memory import Memory, Transcript
+    from mage.agent.memory_rules import MemoryRule
     from mage.algorithms.credit_rules import CreditRule
     from mage.algorithms.group import Group
     from mage.algorithms.loss import Chunk
@@ -30,6 +32,8 @@ __all__ = [
     "Group",
     "InputError",
     "Loss",
+    "Memory",
+    "MemoryRule",
     "Opponent",
     "Options",
     "Pick",
@@ -37,6 +41,7 @@ __all__ = [
     "Split",
     "Step",
     "Task",
+    "Transcript",
     "check_env",
     "compare",
     "evaluate",
@@ -56,6 +61,9 @@ _HOMES = {
     "Group": "algorithms.group",
     "Loss": "algorithms.losses",
     "Chunk": "algorithms.loss",
+    "MemoryRule": "agent.memory_rules",
+    "Memory": "agent.memory",
+    "Transcript": "agent.memory",
     "Finding": "envs.check.trials",
     "InputError": "core.errors",
     "RunError": "core.errors",

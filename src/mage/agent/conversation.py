@@ -65,7 +65,7 @@ class Conversation:
         return Call(request.kind, request.prompt, reply, final_text(reply.text), self.dropped)
 
     def _prompt(self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str]) -> Prompt:
-        memory = self.prompter.recalled(memory, transcript.last)
+        memory = self.prompter.memory_rule.recall(memory, transcript.last)
         view = forget(memory, transcript, self.dropped) if self.dropped else (memory, transcript)
         if view is None:
             raise ContextOverflowError(
@@ -102,9 +102,8 @@ class Conversation:
         self, transcript: Transcript, key: int, episode: Episode | None = None
     ) -> Generator[Request, Reply, list[Call]]:
         """Reflect, and move the episode into memory. Nothing changes unless every call succeeds."""
-        settings = self.prompter.settings.memory
+        settings, rule = self.prompter.settings.memory, self.prompter.memory_rule
         playbook, reflections, transcripts = self.memory
-        newest = slice(-(settings.history_window or 0), None)
         calls = []
         if settings.reflects:
             seen = self.memory
@@ -116,16 +115,15 @@ class Conversation:
             calls.append(call)
             reflections += (call.text,) if call.text else ()
             playbook = playbook or self.prompter.retrieved_playbook(call.text)
-        self.dropped = 0
-        if settings.playbook and (leaving := reflections[: newest.start]):
+        if settings.keeps_transcripts:
+            transcripts += (transcript,)
+        memory, self.dropped = Memory(playbook, reflections, transcripts), 0
+        if leaving := rule.to_merge(memory):
             call = yield from self._ask(self._request(Kind.MERGE, key + 1, Memory(playbook, leaving), EMPTY, episode))
             call.valid = bool(call.text)
             calls.append(call)
-            playbook = call.text or playbook
-        if settings.keeps_transcripts:
-            transcripts += (transcript,)
-        kept = Memory(playbook, reflections if settings.retrieval else reflections[newest], transcripts[newest])
-        self.restart(BLANK if settings.mode == "none" else kept)
+            memory = memory._replace(playbook=call.text or playbook)
+        self.restart(BLANK if settings.mode == "none" else rule.keep(memory, transcript))
         return calls
 
     def restart(self, memory: Memory) -> None:

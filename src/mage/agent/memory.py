@@ -33,6 +33,11 @@ class Memory(NamedTuple):
     reflections: tuple[str, ...] = ()
     transcripts: tuple[Transcript, ...] = ()
 
+    def newest(self, count: int | None) -> Self:
+        """The playbook, with the last `count` reflections and transcripts. None keeps all."""
+        kept = slice(None) if count is None else slice(-count, None if count else 0)
+        return self._replace(reflections=self.reflections[kept], transcripts=self.transcripts[kept])
+
     @classmethod
     def from_json(cls, data: Any) -> Self:
         playbook, reflections, transcripts = data

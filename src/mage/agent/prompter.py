@@ -1,8 +1,9 @@
 """What all of an agent's conversations share: settings, rules, templates and starting memory."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import NoReturn
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -11,15 +12,20 @@ from mage.agent.memory import BLANK, Memory, Transcript
 from mage.agent.passages import passages
 from mage.agent.playbook import load_library, load_playbook
 from mage.agent.policy import Kind, Prompt
-from mage.agent.retrieval import Embed, nearest, recall
+from mage.agent.remembering import Remembering
+from mage.agent.retrieval import Embed, nearest
 from mage.agent.template_files import read_templates
 from mage.config.agent import AgentSettings
 from mage.core.errors import InputError
 
 
+def _no_encoder(_texts: Sequence[str]) -> NoReturn:
+    raise InputError("This agent was built without an encoder.")
+
+
 class Prompter:
     def __init__(self, settings: AgentSettings, rules: str, embed: Embed | None = None) -> None:
-        self.settings, self.rules, self._embed = settings, rules, embed
+        self.settings, self.rules, self._embed = settings, rules, embed or _no_encoder
         self.templates = read_templates(settings)
         self._jinja = ImmutableSandboxedEnvironment(
             loader=jinja2.DictLoader(self.templates),
@@ -68,16 +74,14 @@ class Prompter:
         quotable = passages(memory, transcript, settings.language) if quotes else ()
         return Prompt(self._system, user, cap, settings.prompts.thinking_tokens, choices, quotable)
 
-    def recalled(self, memory: Memory, observation: str) -> Memory:
-        """The part of a memory that a prompt shows."""
-        window = self.settings.memory.history_window
-        if not (self.settings.memory.retrieval and window and self._embed):
-            return memory
-        return memory._replace(reflections=recall(memory.reflections, observation, window, self._embed))
+    @cached_property
+    def memory_rule(self) -> Remembering:
+        """Built at its first use, so that an export runs none of its code."""
+        return Remembering(self.settings.memory, self._embed)
 
     def retrieved_playbook(self, reflection: str) -> str:
         """From a folder of playbooks, the one most like a reflection."""
-        if not (self._library and self._embed):
+        if not self._library:
             return ""
         texts = [" ".join((saved.playbook, *saved.reflections)).strip() for saved in self._library]
         return texts[nearest(texts, reflection, self._embed)]

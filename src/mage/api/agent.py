@@ -11,6 +11,7 @@ from mage.agent.memory import Memory, Transcript
 from mage.agent.playbook import load_playbook, save_playbook
 from mage.agent.policy import Policy
 from mage.agent.prompter import Prompter
+from mage.api.sources import plain_overrides
 from mage.config.agent import AgentSettings
 from mage.config.base import validate
 from mage.config.loading import amend
@@ -53,9 +54,13 @@ class Agent:
         rules: str | None = None,
         temperature: float = 0.0,
     ) -> Self:
-        """From a run, a checkpoint, an export or `latest`. `overrides` maps dotted keys to values."""
-        stored = stored_agent(path)
-        settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides or {})
+        """From a run, a checkpoint, an export or `latest`. `overrides` maps dotted keys to values.
+
+        It runs no code that the folder names. To play with a memory rule of your own, give `memory.rule` again.
+        """
+        stored, overrides = stored_agent(path), plain_overrides(overrides, [])
+        stored.check_rule_is_asked_for(overrides)
+        settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides)
         policy = stored.load(settings.model).at(_checked(temperature))
         return cls(
             policy,
@@ -75,7 +80,7 @@ class Agent:
     ) -> Self:
         """From an untrained model: a hub name or folder, or with `base_url`, a served one."""
         model = validate(ModelSettings, {"name": name, "base_url": base_url})
-        settings = amend(_Deployment(model=model), overrides or {})
+        settings = amend(_Deployment(model=model), plain_overrides(overrides, []))
         policy = make_policy(settings.model, settings.serving, _checked(temperature))
         return cls(
             policy, make_prompter(settings.agent, rules), deterministic=not (temperature or settings.model.base_url)

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from mage.agent.conversation import Conversation, ModelError
 from mage.agent.parsing import match_action
 from mage.agent.policy import Kind, Policy, Request
+from mage.config.agent import WINDOW_ONLY
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError, RunError
@@ -131,7 +132,7 @@ def play_as_opponent(
         if not environment.hosts_players:
             raise InputError(f"{settings.env.name} has no seat for you. Try: mage play RECIPE")
         rules = environment.opponent_rules or environment.rules
-        plain = {"memory.mode": "reflections", "memory.playbook": False, "memory.retrieval": False}
+        plain = WINDOW_ONLY | {"memory.mode": "reflections"}
         prompter = make_prompter(amend(settings, plain).agent, rules)
         policies: dict[str | None, Policy] = {
             None: stored.load(settings.model).at(settings.eval.temperature),

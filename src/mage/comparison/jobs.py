@@ -162,7 +162,8 @@ def _run(jobs: Sequence[_Job], progress: Progress, given: EnvironmentObject | No
         progress("Jobs", len(jobs) - len(left) + ended, len(jobs), {})
 
     report(0)
-    if given is not None:  # an object of the caller's exists in this process alone
+    # An object of the caller's exists in this process alone.
+    if given is not None or any(job.row.has_plugin_in_memory for job in left):
         for ended, job in enumerate(left, 1):
             run_job(job.recipe, job.folder, silent, given)
             report(ended)

@@ -9,12 +9,14 @@ from typing import Any, get_args
 
 import yaml
 
+from mage.config.base import PLUGIN_KEYS
 from mage.config.files import parse_yaml
 from mage.config.layers import restricted
 from mage.config.loading import Origin, RecipeSource, amend, load_recipe, load_with_origin
 from mage.config.model import STARTER
 from mage.config.recipe import Method, Recipe
 from mage.core.errors import InputError, suggest
+from mage.envs.objects import IN_MEMORY
 from mage.runs.compatibility import pin_latest
 
 UNTRAINED = ("react", "reflexion", "amem")
@@ -37,6 +39,12 @@ class Row:
     @property
     def trained(self) -> bool:
         return self.recipe.method not in UNTRAINED
+
+    @property
+    def has_plugin_in_memory(self) -> bool:
+        """Whether it names a class that no other process can import."""
+        names = (getattr(getattr(self.recipe, section), key) for section, key in PLUGIN_KEYS)
+        return any(name.startswith(IN_MEMORY) for name in names if name)
 
     @property
     def once(self) -> bool:

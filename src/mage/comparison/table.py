@@ -75,8 +75,8 @@ def _gain_by_task(mine: Json, theirs: Json) -> Json | None:
 
 
 def _memory(memory: MemorySettings) -> str:
-    extras = {"playbook": memory.playbook, "retrieval": memory.retrieval}
-    return " + ".join([memory.mode, *filter(extras.get, extras)])
+    rule = memory.rule_name.rpartition(":")[2]
+    return memory.mode if rule == "window" else f"{memory.mode} + {rule}"
 
 
 def tabulate(rows: Sequence[Row], folders: Sequence[Mapping[int, RunFolder]], seeds: Sequence[int]) -> dict[str, Any]:

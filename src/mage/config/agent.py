@@ -2,17 +2,26 @@
 
 from typing import Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from mage.config.base import Settings
+from mage.config.base import PluginName, PluginOptions, Settings
 
 Language = Literal["en", "zh"]
 AGENT_FILE = "agent.json"  # these settings, in a checkpoint or an export
 
 
+WINDOW_ONLY = {"memory.rule": None, "memory.playbook": False, "memory.retrieval": False}
+"""Overrides for a player that must not take on the agent's memory rule."""
+
+
 class MemorySettings(Settings):
     mode: Literal["reflections", "history", "both", "none"] = "reflections"
     """What survives an episode: its reflection, its transcript, both, or nothing."""
+    rule: PluginName | None = None
+    """What is kept and shown of those: `window`, `playbook`, `retrieval`, or [your own](extending.md). Null takes
+    `window`, unless the key `playbook` or `retrieval` is true."""
+    options: PluginOptions = Field(default_factory=dict)
+    """That rule's own options, which it checks."""
     history_window: PositiveInt | None = 3
     """How many past episodes the prompt holds; null keeps all."""
     reflection_max_len: PositiveInt = 512
@@ -31,6 +40,10 @@ class MemorySettings(Settings):
     """Keep every reflection as a linked note, and recall those nearest the observation (`amem`)."""
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     """The encoder used for retrieval."""
+
+    @property
+    def rule_name(self) -> str:
+        return self.rule or ("playbook" if self.playbook else "retrieval" if self.retrieval else "window")
 
     @property
     def reflects(self) -> bool:

@@ -5,7 +5,7 @@ literal:
 lamer:
   credit: {rule: null, reward: cumulative, normalize: none}
 grpo:
-  memory: &none {mode: none, playbook: false, retrieval: false}
+  memory: &none {mode: none, rule: null, playbook: false, retrieval: false}
   credit: {rule: null, reward: cumulative, traj_gamma: 0, step_gamma: 1, normalize: none, baseline: group}
 gigpo:
   memory: *none
@@ -19,4 +19,4 @@ reflexion:
   memory: {mode: reflections}
 amem:
   <<: *untrained
-  memory: {mode: reflections, playbook: false, retrieval: true}
+  memory: {mode: reflections, rule: null, playbook: false, retrieval: true}

@@ -48,11 +48,11 @@ class Recipe(AgentSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.memory.playbook and not (self.memory.reflects and self.memory.history_window):
+        if self.memory.rule_name == "playbook" and not (self.memory.reflects and self.memory.history_window):
             raise ValueError("memory.playbook needs reflections in memory.mode, and a memory.history_window")
         if self.memory.playbook and self.memory.retrieval:
             raise ValueError("memory.playbook and memory.retrieval exclude each other")
-        if (self.memory.retrieval or self.eval.save_playbook) and not self.memory.reflects:
+        if (self.memory.rule_name == "retrieval" or self.eval.save_playbook) and not self.memory.reflects:
             raise ValueError("memory.retrieval and eval.save_playbook need reflections in memory.mode")
         if (self.eval.switch_at or 0) > (episodes := self.eval.episodes or self.episodes):
             raise ValueError(f"eval.switch_at is past the last episode, {episodes}. Raise eval.episodes")

@@ -11,15 +11,14 @@ from random import Random
 from typing import Any, Protocol
 
 from mage.agent.policy import Kind, Reply, Request
+from mage.config.agent import WINDOW_ONLY
 from mage.core.errors import InputError
 from mage.envs.failures import describe_error
 
-SETTINGS = {
+SETTINGS = WINDOW_ONLY | {
     "memory.mode": "reflections",
     "memory.history_window": 1,
-    "memory.playbook": False,
     "memory.playbook_from": None,
-    "memory.retrieval": False,
     "memory.reflection_sees_memory": True,
     "reflection.form": "free",
     "actions.mode": "choice",

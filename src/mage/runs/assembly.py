@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
+from mage.config.agent import WINDOW_ONLY
 from mage.config.loading import amend
 from mage.config.model import ModelSettings
 from mage.config.recipe import Recipe
@@ -35,8 +36,9 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
     temperature = recipe.sampling.temperature
     if defined.checkpoint:
         stored = stored_agent(defined.checkpoint)
+        stored.check_rule_is_asked_for({}, recipe.memory.rule)
         return Player(stored.load().at(temperature), make_prompter(stored.settings, rules))
-    plain = {"memory.playbook": False, "memory.playbook_from": None, "memory.retrieval": False}
+    plain = WINDOW_ONLY | {"memory.playbook_from": None}
     if defined.player:
         prompter = make_prompter(amend(recipe, plain | {"memory.mode": "none"}).agent, rules)
         supervisor = supervise(environment, recipe.env.name, recipe.env.timeout).supervisor

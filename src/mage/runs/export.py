@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from mage.agent.prompter import Prompter
 from mage.config.files import is_litter
 from mage.core.atomic import staged
 from mage.core.errors import InputError
-from mage.runs.policies import make_prompter, stored_agent, write_agent
+from mage.runs.policies import stored_agent, write_agent
 
 
 def export(run: str | Path, folder: str | Path) -> Path:
@@ -22,7 +23,7 @@ def export(run: str | Path, folder: str | Path) -> Path:
         model.network.model.save_pretrained(stage)
         (stage / "README.md").unlink(missing_ok=True)  # peft's blank model card
         model.chat.tokenizer.save_pretrained(stage)
-        write_agent(stage, make_prompter(stored.settings, stored.rules), stored.model)
+        write_agent(stage, Prompter(stored.settings, stored.rules), stored.model)
         for litter in present:  # only an empty folder can be replaced
             litter.rename(stage / litter.name)
     return folder

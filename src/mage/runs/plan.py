@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoTokenizer
 
+from mage.config.agent import WINDOW_ONLY
 from mage.config.loading import amend
 from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
@@ -88,7 +89,8 @@ def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
     """Make the checks of a real run. Returns its settings, and the model's configuration if it can be had."""
     # Retrieval, and choosing from a folder of playbooks, would load an encoder.
     chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
-    plain = {"memory.retrieval": False} | ({"memory.playbook_from": None} if chooses else {})
+    retrieves = recipe.memory.rule_name == "retrieval"
+    plain = (WINDOW_ONLY if retrieves else {}) | ({"memory.playbook_from": None} if chooses else {})
     with open_runner(amend(recipe, plain), with_players=False) as runner:
         runner = _with_stand_ins(runner)
         check_trainable(runner, recipe)

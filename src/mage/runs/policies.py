@@ -3,23 +3,27 @@
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mage.agent.memory import BLANK
+from mage.agent.memory_rules import MemoryRule
 from mage.agent.playbook import library_files, save_playbook
 from mage.agent.policy import Policy
 from mage.agent.prompter import Prompter
+from mage.agent.retrieval import Embed
 from mage.config.agent import AGENT_FILE, AgentSettings
 from mage.config.base import Settings, validate
-from mage.config.layers import merge
+from mage.config.layers import merge, tidy
 from mage.config.loading import amend
 from mage.config.model import STARTER, ModelSettings, ServingSettings
-from mage.config.paths import paths_from, relocated
+from mage.config.paths import paths_from, relocated, same_file
 from mage.config.stored import implied_settings, stored_paths
 from mage.core.atomic import encode, to_json
 from mage.core.errors import InputError
 from mage.models.remote.budget import Budget
+from mage.plugins import built_in
 from mage.runs.checkpoint import MANIFEST, WEIGHTS, WRITER
 from mage.runs.folder import find_checkpoint
 from mage.runs.versions import read_json, stamped
@@ -33,13 +37,21 @@ PLAYBOOK, PLAYBOOKS = "playbook.md", "playbooks"
 A = TypeVar("A", bound=AgentSettings)
 
 
-def make_prompter(settings: AgentSettings, rules: str) -> Prompter:
-    memory = settings.memory
-    if not (memory.retrieval or (memory.playbook_from and Path(memory.playbook_from).expanduser().is_dir())):
-        return Prompter(settings, rules)
+def _encoder(name: str) -> Embed:
     from mage.models.local.embedding import Embedder
 
-    return Prompter(settings, rules, Embedder(memory.embedding_model))
+    return Embedder(name)
+
+
+def make_prompter(settings: AgentSettings, rules: str) -> Prompter:
+    """This runs the code of the memory rule. An encoder is loaded now if it is sure to be needed, and else on use."""
+    memory = settings.memory
+    encoder = cache(partial(_encoder, memory.embedding_model))
+    if memory.rule_name == "retrieval" or (memory.playbook_from and Path(memory.playbook_from).expanduser().is_dir()):
+        encoder()
+    prompter = Prompter(settings, rules, lambda texts: encoder()(texts))
+    _ = prompter.memory_rule  # a bad one fails here, not in play
+    return prompter
 
 
 def make_policy(
@@ -71,7 +83,8 @@ def write_agent(folder: Path, prompter: Prompter, model: ModelSettings) -> None:
     if prompter.settings.memory.playbook_from:
         settings["memory"]["playbook_from"] = _write_playbooks(folder, prompter)
     content = {"rules": prompter.rules, "settings": settings, "model": model.model_dump(mode="json")}
-    content["paths"] = paths_from(folder, {"model": model.name, "encoder": prompter.settings.memory.embedding_model})
+    memory = prompter.settings.memory
+    content["paths"] = paths_from(folder, {"model": model.name, "encoder": memory.embedding_model, "rule": memory.rule})
     (folder / AGENT_FILE).write_bytes(encode(to_json(stamped(content), indent=1)))
 
 
@@ -100,6 +113,17 @@ class StoredAgent:
     rules: str
     settings: AgentSettings
     model: ModelSettings
+
+    def check_rule_is_asked_for(self, overrides: Mapping[str, Any], asked: str | None = None) -> None:
+        """A stored name never grants the right to run code. The caller must name the rule too, or replace it."""
+        rule = self.settings.memory.rule_name
+        is_named = isinstance(memory := tidy(overrides).get("memory"), dict) and "rule" in memory
+        if not (rule in built_in(MemoryRule) or is_named or rule == asked or same_file(rule, asked or "")):
+            raise InputError(
+                f"{self.path} remembers by the rule {rule}, which is code that MAGE does not ship. If you trust it, "
+                f"name it yourself: memory.rule={rule} in a command, or {{'memory.rule': {rule!r}}} as overrides in "
+                "Python, where the class itself also serves."
+            )
 
     def amended(self, settings: A, overrides: Mapping[str, Any]) -> A:
         """`settings` with this agent's own files, then `overrides`. Its templates do not suit another language."""

@@ -59,7 +59,7 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
     prompter, memory = runner.prompter, runner.prompter.settings.memory
-    kinds = {Kind.ACTION: True, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.playbook}
+    kinds = {Kind.ACTION: True, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.rule_name == "playbook"}
     for kind in filter(kinds.get, kinds):
         encoded = chat.encode(prompter.prompt(kind, prompter.first_memory, EMPTY, ()))
         if len(encoded.ids) + encoded.longest_reply > context_tokens:

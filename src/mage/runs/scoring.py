@@ -57,7 +57,9 @@ def recipe_of(stored: StoredAgent, recipe: RecipeSource | None, overrides: Mappi
     """The settings to play a stored agent with: its own, or a named recipe's around its own model and prompts."""
     if recipe is not None:
         kept = {**stored.settings.model_dump(mode="json"), "model": stored.model.model_dump(include=_SHAPE_KEYS)}
-        return stored.amended(amend(load_recipe(recipe), kept), overrides)
+        named = load_recipe(recipe)
+        stored.check_rule_is_asked_for(overrides, named.memory.rule)
+        return stored.amended(amend(named, kept), overrides)
     if not (stored.path / CONFIG).is_file():
         raise InputError(f"{stored.path} is an export, which names no environment. Give a recipe too.")
     return stored.amended(read_config(stored.path)[0], overrides)
