@@ -7,7 +7,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from itertools import takewhile
 from math import inf
@@ -16,7 +16,7 @@ from time import monotonic, sleep
 from types import FrameType
 from typing import Any
 
-from mage.envs.failures import locate
+from mage.envs.failures import Line, locate
 
 Function = Callable[..., Any]
 Arguments = tuple[Any, ...]
@@ -29,10 +29,15 @@ _REPEAT_SECONDS = 1.0
 class Overdue(BaseException):
     """Not an `Exception`, so that a hanging environment's own handlers let it through."""
 
-    def __init__(self, frame: FrameType | None) -> None:
-        stack = traceback.walk_stack(frame) if frame else iter(())
-        inside = takewhile(lambda line: line[0].f_code not in (Alarm.run.__code__, _serve.__code__), stack)
-        self.place = locate(list(inside)[::-1])
+    def __init__(self, stack: Sequence[Line]) -> None:
+        self.place = locate(stack)
+
+
+def frames_in_call(frame: FrameType | None) -> list[Line]:
+    """The stack from a timed call in to `frame`."""
+    stack = traceback.walk_stack(frame) if frame else iter(())
+    inside = takewhile(lambda line: line[0].f_code not in (Alarm.run.__code__, _serve.__code__), stack)
+    return list(inside)[::-1]
 
 
 class Alarm:
@@ -93,7 +98,7 @@ class Alarm:
     def _ring(self, _number: int, frame: FrameType | None) -> None:
         if monotonic() > self._deadline:
             self._deadline = monotonic() + _REPEAT_SECONDS
-            self._rung = self._rung or Overdue(frame)
+            self._rung = self._rung or Overdue(frames_in_call(frame))
             raise self._rung
 
 
@@ -136,7 +141,7 @@ class Lane:
     def run(self, seconds: float, function: Function, arguments: Arguments) -> Any:
         outcome = self.submit(function, *arguments)
         if not wait([outcome], min(seconds, threading.TIMEOUT_MAX)).done:
-            raise Overdue(sys._current_frames().get(self._thread.ident or 0))
+            raise Overdue(frames_in_call(sys._current_frames().get(self._thread.ident or 0)))
         return outcome.result()
 
 

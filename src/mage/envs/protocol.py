@@ -91,7 +91,7 @@ class Episode(ABC):
 
     @abstractmethod
     def step(self, action: str) -> Step:
-        """Take any text. An illegal action costs the turn and returns `valid=False`."""
+        """Take any text. An illegal action costs the turn and returns `valid=False`. It may be `async`."""
 
     # The warm start. This and all below is optional.
 
@@ -137,7 +137,7 @@ class Environment(ABC):
 
     @abstractmethod
     def start(self, task: Task, seed: int) -> Episode:
-        """A new episode. `seed` is for its own chance events, and differs between episodes."""
+        """A new episode. `seed` is for its own chance events, and differs between episodes. It may be `async`."""
 
     # Options and identity
 
@@ -159,7 +159,10 @@ class Environment(ABC):
     deterministic: bool = True
     """Whether a task, a seed and the actions decide an episode."""
     workers: int = 0
-    """How many episodes may be open at once, each in a thread of its own. 0 steps all in line."""
+    """How many calls of `start` and `step` may run at once, each plain one in its episode's own thread.
+    0 makes plain calls in line, and lets `async` ones overlap freely."""
+    max_open: int | None = None
+    """How many episodes may be open at once. None is all, or `workers` if neither `start` nor `step` is `async`."""
 
     def close(self) -> None:  # noqa: B027
         """Stop any worker processes."""

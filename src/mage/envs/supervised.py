@@ -5,13 +5,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from inspect import getattr_static
+from inspect import getattr_static, isawaitable, iscoroutinefunction
 from random import Random
 from threading import TIMEOUT_MAX, Lock, get_ident
 from typing import Any
 
 from mage.core.errors import InputError, RunError
 from mage.envs.deadlines import ALARM, Arguments, Function, Lane, stand_in
+from mage.envs.event_loop import TaskLane, awaited
 from mage.envs.failures import LateError, UserCodeError
 from mage.envs.protocol import Environment, Episode, Pick, Step, Task
 from mage.envs.supervisor import FEW_TIMEOUTS, Supervisor
@@ -35,6 +36,7 @@ class SupervisedEpisode(Episode):
     def __init__(self, supervisor: Supervisor, task: Task) -> None:
         self._supervisor, self._task = supervisor, task.seed
         self.inner: Any = None
+        self._closed = False
 
     def call(self, name: str, function: Function, arguments: Arguments = ()) -> Any:
         return self._supervisor.call(name, function, arguments, self._task)
@@ -72,25 +74,41 @@ class SupervisedEpisode(Episode):
         hook = self.inner.statistics
         return {} if getattr(hook, "__func__", None) is Episode.statistics else self.call("statistics()", hook)
 
+    @property
+    def has_close(self) -> bool:
+        return getattr(getattr(self.inner, "close", None), "__func__", None) is not Episode.close
+
     def close(self) -> None:
-        hook = self.inner.close
-        if getattr(hook, "__func__", None) is not Episode.close:
-            self.call("close()", hook)
+        if self.has_close and not self._closed:
+            self._closed = True
+            self.call("close()", self.inner.close)
 
 
-class _ThreadedEpisode(SupervisedEpisode):
-    """A call in a thread cannot be interrupted. The episode is then closed by that thread, once the call returns."""
+class _DetachedEpisode(SupervisedEpisode):
+    """Its calls run in a thread or on the event loop. If one is left behind, it is closed once that call returns."""
 
     def __init__(self, environment: "SupervisedEnvironment", task: Task) -> None:
         super().__init__(environment.supervisor, task)
         self._environment = environment
-        self._own_lane = Lane() if environment.workers else None
-        self._busy_lane: Lane | None = None
-        self._closed = False
+        self._thread: Lane | None = None
+        self._tasks: TaskLane | None = None
+        self._busy_lane: Lane | TaskLane | None = None
         self._lock = Lock()
+        environment.open.add(self)
+
+    def _lane_for(self, function: Function | None) -> Lane | TaskLane:
+        environment = self._environment
+        if iscoroutinefunction(function) or (environment.is_async and not environment.workers):
+            self._tasks = self._tasks or TaskLane(self._supervisor.events)
+            return self._tasks
+        if environment.workers:
+            self._thread = self._thread or Lane()
+        return self._thread or stand_in()
 
     def call(self, name: str, function: Function, arguments: Arguments = ()) -> Any:
-        lane = self._own_lane or stand_in()
+        return self._call_in(self._lane_for(function), name, function, arguments)
+
+    def _call_in(self, lane: Lane | TaskLane, name: str, function: Function, arguments: Arguments = ()) -> Any:
         with self._lock:
             if self._closed:
                 raise UserCodeError(self._supervisor.subject, f"{name} was called on a closed episode")
@@ -101,25 +119,29 @@ class _ThreadedEpisode(SupervisedEpisode):
             self._busy_lane = lane if lane.busy else None
 
     def begin(self, start: Function, arguments: Arguments) -> None:
-        def keep() -> None:  # even if nobody waits for it any more
-            self.inner = start(*arguments)
+        # The episode is kept even if nobody waits for it any more.
+        def keep() -> None:
+            self.inner = awaited(start(*arguments))
 
-        self._environment.open.add(self)
+        async def keep_on_the_loop() -> None:
+            started = start(*arguments)
+            self.inner = await started if isawaitable(started) else started
+
+        lane = self._lane_for(start)
         try:
-            self.call("start()", keep)
+            self._call_in(lane, "start()", keep_on_the_loop if lane is self._tasks else keep)
         finally:
             if self.inner is None or self._busy_lane:
                 self.leave()
 
-    def _close_inner(self) -> None:
+    def _close_inner(self) -> Any:
         inner, self.inner = self.inner, None
-        if inner is not None:
-            inner.close()
+        return None if inner is None else inner.close()
 
     def close(self) -> None:
         try:
-            if not (self._busy_lane or self._closed):
-                self.call("close()", self._close_inner)
+            if self.has_close and not (self._busy_lane or self._closed):
+                self._call_in(self._lane_for(getattr(self.inner, "close", None)), "close()", self._close_inner)
         finally:
             self.leave()
 
@@ -129,11 +151,14 @@ class _ThreadedEpisode(SupervisedEpisode):
             if self._closed:
                 return
             self._closed = True
-        if self._busy_lane or self.inner is not None:
-            lane = self._busy_lane or self._own_lane or stand_in()
-            self._environment.closing.append(lane.submit(self._close_inner))
-        if self._own_lane:
-            self._own_lane.retire()
+        if self._tasks:
+            self._tasks.cancel()
+        if self._busy_lane or (self.inner is not None and self.has_close):
+            lane = self._busy_lane or self._lane_for(None)
+            close = self._close_inner if lane is self._tasks else lambda: awaited(self._close_inner())
+            self._environment.closing.append(lane.submit(close))
+        if self._thread:
+            self._thread.retire()
         self._environment.open.discard(self)
 
 
@@ -160,13 +185,17 @@ class SupervisedEnvironment:
     inner: Environment
     supervisor: Supervisor
     workers: int
-    open: set[_ThreadedEpisode]
+    max_open: int | None
+    is_async: bool
+    """Whether `start` is `async`, or an episode's `step` has been seen to be."""
+    open: set[_DetachedEpisode]
     closing: list[Future[None]]
     """Episodes that were left behind in a call."""
 
     def __init__(self, inner: Environment, supervisor: Supervisor, borrowed: bool) -> None:
         vars(self).update(inner=inner, supervisor=supervisor, open=set(), closing=[], _closed=False, _borrowed=borrowed)
         vars(self)["_trusted"] = is_shipped(type(inner)) and getattr(inner, "always_answers", False)
+        vars(self)["is_async"] = iscoroutinefunction(inner.start)
 
     def __getattr__(self, name: str) -> Any:
         if name in _HOOKS:
@@ -198,25 +227,40 @@ class SupervisedEnvironment:
         return None if episode.inner is None else episode
 
     def begin(self, start: Function, task: Task, chance: int | Pick) -> SupervisedEpisode:
-        if not self.workers and get_ident() == ALARM.thread:
+        if not self.is_slow and get_ident() == ALARM.thread:
             episode = SupervisedEpisode(self.supervisor, task)
         else:
-            if self.workers and not self.free_workers():
-                self._wait_for_a_worker()
-            episode = _ThreadedEpisode(self, task)
+            if not self.room():
+                self._wait_for_room()
+            episode = _DetachedEpisode(self, task)
         episode.begin(start, (task, chance))
+        if self.is_async or not iscoroutinefunction(getattr(episode.inner, "step", None)):
+            return episode
+        vars(self)["is_async"] = True
+        if not isinstance(episode, _DetachedEpisode):
+            inner, episode = episode.inner, _DetachedEpisode(self, task)
+            episode.inner = inner
         return episode
 
-    def free_workers(self) -> int:
-        """`workers`, less those that a call which timed out still holds."""
-        return max(0, self.workers - sum(not closed.done() for closed in self.closing))
+    @property
+    def is_slow(self) -> bool:
+        """Whether its calls should overlap."""
+        return self.is_async or self.workers > 0
 
-    def _wait_for_a_worker(self) -> None:
+    @property
+    def most_open(self) -> int:
+        return self.max_open or (not self.is_async and self.workers) or sys.maxsize
+
+    def room(self) -> int:
+        """How many episodes may be open, less those that a call which timed out still holds."""
+        return max(0, self.most_open - sum(not closed.done() for closed in self.closing))
+
+    def _wait_for_room(self) -> None:
         supervisor, pending = self.supervisor, [closed for closed in self.closing if not closed.done()]
         patience = min(max(FEW_TIMEOUTS * supervisor.timeout, GRACE_SECONDS), TIMEOUT_MAX)
-        if len(pending) >= self.workers and not supervisor.dead:
+        if len(pending) >= self.most_open and not supervisor.dead:
             wait(pending, patience, FIRST_COMPLETED)
-        if not self.free_workers():
+        if not self.room():
             supervisor.dead = supervisor.dead or f"every worker is stuck in a call. The last: {supervisor.last_timeout}"
             raise LateError(supervisor.subject, supervisor.dead)
 

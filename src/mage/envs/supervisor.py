@@ -2,11 +2,14 @@
 
 from asyncio import CancelledError
 from collections.abc import Hashable
+from functools import cached_property
 from threading import get_ident
+from types import CoroutineType
 from typing import Any
 
 from mage.core.errors import InputError, RunError
 from mage.envs.deadlines import ALARM, Arguments, Function, Lane, Overdue, stand_in
+from mage.envs.event_loop import EventLoop, TaskLane, awaited, shared_loop
 from mage.envs.failures import LateError, UserCodeError, describe_error
 
 FEW_TIMEOUTS = 5
@@ -21,15 +24,26 @@ class Supervisor:
         self._streaks: dict[str, list[Hashable]] = {}
         """For each method, the tasks on which it has timed out since it last answered."""
 
+    @cached_property
+    def events(self) -> EventLoop:
+        return shared_loop()
+
     def call(
-        self, name: str, function: Function, arguments: Arguments = (), task: Hashable = None, lane: Lane | None = None
+        self,
+        name: str,
+        function: Function,
+        arguments: Arguments = (),
+        task: Hashable = None,
+        lane: Lane | TaskLane | None = None,
     ) -> Any:
-        """`name` is for messages. A user's own `InputError` or `RunError` passes unchanged."""
+        """`name` is for messages. A coroutine is awaited. A user's own `InputError` or `RunError` passes unchanged."""
         if self.dead and self._hangs(name):
             raise LateError(self.subject, self.dead)
         runner = lane or (ALARM if get_ident() == ALARM.thread else stand_in())
         try:
             result = runner.run(self.timeout, function, arguments)
+            if type(result) is CoroutineType:
+                result = awaited(result, self.events, self.timeout)
         except Overdue as overdue:
             cause = f"no answer within env.timeout, {self.timeout:g} s, from {name}{overdue.place}"
             self._count_timeout(name, task, cause)

@@ -3,7 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, TypeVar
 
 from mage.agent.policy import Policy, Request
@@ -13,18 +15,22 @@ Process = Generator[Request | Callable[[], Any], Any, T]
 """Yields a request and is sent the reply, or yields a slow function and is sent its result.
 The function keeps its own time limit."""
 
+MOST_THREADS = 1024
+_LINGER = 0.1  # of the model's latest call: how long a small batch waits for steps that are about to finish
+
 
 def _free_tokens(request: Request) -> int:
     return 0 if request.prompt.choices else request.prompt.max_tokens
 
 
 class _Driver:
-    def __init__(self, processes: Sequence[Process[Any]], width: Callable[[], int]) -> None:
-        self.processes, self.width = processes, width
+    def __init__(self, processes: Sequence[Process[Any]], width: Callable[[], int], most_threads: int) -> None:
+        self.processes, self.width, self.most_threads = processes, width, most_threads
         self.results: list[Any] = [None] * len(processes)
         self.waiting = deque(range(len(processes)))
-        self.running = self.stepping = 0
+        self.running = self.stepping = self.threads = 0
         self.asking: list[tuple[int, Request]] = []
+        self.steps: SimpleQueue[tuple[int, Callable[[], Any]] | None] = SimpleQueue()
         self.finished: SimpleQueue[tuple[int, Any, BaseException | None]] = SimpleQueue()
 
     def advance(self, index: int, value: Any = None, error: BaseException | None = None) -> None:
@@ -37,23 +43,45 @@ class _Driver:
             return
         if isinstance(wanted, Request):
             self.asking.append((index, wanted))
-        else:
-            self.stepping += 1
+            return
+        self.stepping += 1
+        self.steps.put((index, wanted))
+        if self.threads < min(self.stepping, self.most_threads):
+            self.threads += 1
             # A daemon thread, unlike a pool's, does not hold up an interrupted program.
-            threading.Thread(target=self._work, args=(index, wanted), daemon=True).start()
+            threading.Thread(target=self._work, name="mage-step", daemon=True).start()
 
-    def _work(self, index: int, function: Callable[[], Any]) -> None:
-        try:
-            self.finished.put((index, function(), None))
-        except BaseException as error:
-            self.finished.put((index, None, error))
+    def _work(self) -> None:
+        for index, function in iter(self.steps.get, None):
+            try:
+                self.finished.put((index, function(), None))
+            except BaseException as error:
+                self.finished.put((index, None, error))
 
-    def _collect(self) -> None:
-        """Take in finished steps, and wait while more processes are stepping than asking."""
-        while self.stepping > len(self.asking) or not self.finished.empty():
-            outcome = self.finished.get()
+    def stop(self) -> None:
+        """Drop the steps that have not begun, and let the threads end."""
+        with suppress(Empty):
+            while True:
+                self.steps.get_nowait()
+        for _ in range(self.threads):
+            self.steps.put(None)
+
+    def _admit(self) -> None:
+        while self.waiting and self.running < max(1, self.width()):
+            self.running += 1
+            self.advance(self.waiting.popleft())
+
+    def _collect(self, linger: float) -> None:
+        """Take in finished steps. Once the model has work, wait at most `linger` seconds for more."""
+        deadline = monotonic() + linger
+        while self.stepping:
+            try:
+                outcome = self.finished.get(timeout=max(0, deadline - monotonic()) if self.asking else None)
+            except Empty:
+                return
             self.stepping -= 1
             self.advance(*outcome)
+            self._admit()
 
     def _take_shortest(self) -> list[tuple[int, Request]]:
         """Long replies wait for the short ones to run out, and are then decoded in one batch instead of many."""
@@ -64,27 +92,34 @@ class _Driver:
         return taken
 
     def run(self, policies: Mapping[str | None, Policy]) -> None:
+        answering = 0.0
         while self.waiting or self.running:
-            while self.waiting and self.running < max(1, self.width()):
-                self.running += 1
-                self.advance(self.waiting.popleft())
-            self._collect()
-            asking = self._take_shortest()
+            self._admit()
+            self._collect(_LINGER * answering)
+            asking, began = self._take_shortest(), monotonic()
             for player in dict.fromkeys(request.player for _, request in asking):
                 batch = [pair for pair in asking if pair[1].player == player]
                 replies = policies[player].answer([request for _, request in batch])
+                answering = monotonic() - began
                 for (index, _), reply in zip(batch, replies, strict=True):
                     self.advance(index, reply)
 
 
 def drive(
-    processes: Sequence[Process[T]], policies: Mapping[str | None, Policy], width: Callable[[], int] | None = None
+    processes: Sequence[Process[T]],
+    policies: Mapping[str | None, Policy],
+    width: Callable[[], int] | None = None,
+    threads: int = MOST_THREADS,
 ) -> list[T]:
-    """Run every process to its end. `width` says how many may run at once, which can change on the way."""
-    driver = _Driver(processes, width or processes.__len__)
+    """Run every process to its end. `width` says how many may run at once, which can change on the way.
+
+    At most `threads` slow functions run at once. They go on while a policy answers.
+    """
+    driver = _Driver(processes, width or processes.__len__, threads)
     try:
         driver.run(policies)
     finally:
+        driver.stop()
         for process in processes:
             process.close()
     return driver.results

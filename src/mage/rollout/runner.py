@@ -14,9 +14,9 @@ from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.envs.failures import UserCodeError, describe_error
 from mage.envs.protocol import Ending, Environment, Episode, Step, Task
-from mage.envs.supervised import SupervisedEnvironment, closing_episode, supervise
+from mage.envs.supervised import SupervisedEnvironment, SupervisedEpisode, closing_episode, supervise
 from mage.envs.supervisor import FEW_TIMEOUTS
-from mage.rollout.driver import Process, T, drive
+from mage.rollout.driver import MOST_THREADS, Process, T, drive
 from mage.rollout.trajectory import Assignment, MetaEpisode, PlayedEpisode
 
 _REFLECTING, _OPPONENT = -1, -2  # in a key, where an action has its turn
@@ -70,7 +70,9 @@ class Runner:
 
     def drive(self, processes: Sequence[Process[T]], policy: Policy) -> list[T]:
         policies = {None: policy} | {name: player.policy for name, player in self.players.items()}
-        return drive(processes, policies, self._supervised.free_workers if self.environment.workers else None)
+        environment = self._supervised
+        width = environment.room if environment.workers or environment.max_open else None
+        return drive(processes, policies, width, environment.workers or MOST_THREADS)
 
     def without_failures(self, played: Sequence[MetaEpisode]) -> list[MetaEpisode]:
         failed = [meta for meta in played if meta.failure]
@@ -144,8 +146,8 @@ class Runner:
         rival: Conversation | None = None,
     ) -> Process[PlayedEpisode]:
         """Play one episode and, if asked, move it into memory."""
-        slow = self.environment.workers > 0
-        with closing_episode((yield start) if slow else start()) as episode:
+        environment = self._supervised
+        with closing_episode((yield start) if environment.is_slow else start()) as episode:
             played = yield from self._turns(episode, agent, key, rival)
             won = self.settings.protocol.stop_at_win and played.ending is Ending.WIN
             if rival and (seen := episode.opponent_ending()):
@@ -155,12 +157,14 @@ class Runner:
                 rival.restart(rival.memory)
             if reflect and not won:
                 played.reflections = yield from agent.end_episode(played.transcript, derive(key, _REFLECTING), episode)
+            if environment.is_slow and cast(SupervisedEpisode, episode).has_close:  # which may wait too
+                yield episode.close
         return played
 
     def _turns(
         self, episode: Episode, agent: Conversation, key: int, rival: Conversation | None
     ) -> Process[PlayedEpisode]:
-        environment, memory = self.environment, agent.memory
+        environment, memory, is_slow = self.environment, agent.memory, self._supervised.is_slow
         step = _checked(episode.opening)
         reward = step.reward
         calls: list[Call] = []
@@ -179,9 +183,7 @@ class Runner:
             rival_run = 0 if mover is agent else rival_run + 1
             turn_key = derive(key if mover is agent else derive(key, _OPPONENT), len(mover.turns))
             call = yield from mover.act(step.observation, step.actions, turn_key, episode)
-            step = _checked(
-                (yield partial(episode.step, call.text)) if environment.workers else episode.step(call.text)
-            )
+            step = _checked((yield partial(episode.step, call.text)) if is_slow else episode.step(call.text))
             reward += step.reward
             if mover is agent:
                 call.valid = call.valid and bool(step.valid)

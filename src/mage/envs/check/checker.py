@@ -20,7 +20,7 @@ __all__ = ["Finding", "check_environment"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 TRIALS, MAX_TRIALS, MAX_TURNS = 24, 200, 200
 SLOW_TRIALS, MAX_SLOW_TRIALS, MAX_SLOW_TURNS = 2, 4, 5
-"""The budget for an environment with `workers`, whose steps may take seconds."""
+"""The budget for an environment that is `async` or has `workers`, whose steps may take seconds."""
 
 
 def check_environment(env: Environment, timeout: float = 120) -> list[Finding]:
@@ -88,18 +88,20 @@ class _Checker:
         with self.recording():
             self.check_splits()
         trials = self.plan()
+        if not self.env.is_slow and self.steps_are_async(trials[0]):
+            trials = self.plan()
         for trial in trials:
             with self.recording(trial):
                 self.check_alone(trial)
         for trial, steps in list(self.played.items())[:1]:
             with self.recording(trial):
                 self.check_hooks(trial.task, steps[0].observation)
-        if self.env.workers != 1:
+        if self.env.most_open > 1:
             for first, second in pairwise(self.played):
                 with self.recording(first):
                     self.check_together(first, second)
         variants = [replace(trial, style="clumsy") for trial in trials]
-        for trial in trials[:1] if self.env.workers else trials:
+        for trial in trials[:1] if self.env.is_slow else trials:
             variants += [replace(trial, style="demonstrate"), replace(trial, style="expert")]
             variants += [replace(trial, style="verbatim")] if self.slots else []
         for trial in variants:
@@ -107,17 +109,23 @@ class _Checker:
                 self.play(trial)
         if flaw := self.slots.flaw():
             self.findings.setdefault(delivery.CHECK, Finding(delivery.CHECK, *flaw))
-        if not self.env.workers:
+        if not self.env.is_slow:
             for trial in _one_for_each_table(trials):
                 with self.recording(trial):
                     self.check_stalling(trial)
-        for trial in list(self.played)[: 1 if self.env.workers else TRIALS] if self.repeatable else ():
+        for trial in list(self.played)[: 1 if self.env.is_slow else TRIALS] if self.repeatable else ():
             with self.recording(trial):
                 self.compare(trial, self.play(trial), "after other episodes")
 
     @property
     def repeatable(self) -> bool:
         return self.env.deterministic and "determinism" not in self.findings
+
+    def steps_are_async(self, trial: Trial) -> bool:
+        """Only an episode shows that."""
+        with self.recording(trial), Playthrough(self.env, trial, self.slots):
+            pass
+        return self.env.is_async
 
     def play(self, trial: Trial) -> list[Step]:
         with Playthrough(self.env, trial, self.slots) as playthrough:
@@ -130,6 +138,8 @@ class _Checker:
         for name, least in (("max_turns", 1), ("workers", 0)):
             if not isinstance(value := getattr(env, name), int) or value < least:
                 raise Fault("types", f"`{name}` is {value!r}.", f"Give a whole number, {least} or more.")
+        if env.max_open is not None and not (isinstance(env.max_open, int) and env.max_open > 0):
+            raise Fault("types", f"`max_open` is {env.max_open!r}.", "Give a whole number, 1 or more, or None.")
         if env.seats not in (1, 2):
             raise Fault("types", f"`seats` is {env.seats!r}.", "Give 1, or 2 if the agent can move second.")
         require_type("`opponents`", env.opponents, Sequence, "Give a list of mage.Opponent.")
@@ -180,9 +190,9 @@ class _Checker:
     def plan(self) -> list[Trial]:
         env = self.env
         tables = list(product(self.opponents(), range(env.seats)))
-        fewest, most = (SLOW_TRIALS, MAX_SLOW_TRIALS) if env.workers else (TRIALS, MAX_TRIALS)
+        fewest, most = (SLOW_TRIALS, MAX_SLOW_TRIALS) if env.is_slow else (TRIALS, MAX_TRIALS)
         # An environment that states no limit must be seen to end by itself.
-        cap = env.max_turns if not _sets_max_turns(env.inner) else MAX_SLOW_TURNS if env.workers else MAX_TURNS
+        cap = env.max_turns if not _sets_max_turns(env.inner) else MAX_SLOW_TURNS if env.is_slow else MAX_TURNS
         trials = []
         for index in range(min(most, max(fewest, len(tables)))):
             (opponent, seat), split = tables[index % len(tables)], SPLITS[index % len(SPLITS)]
