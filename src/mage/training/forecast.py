@@ -44,22 +44,24 @@ def forecasts(
     for episode in (episode for meta in played for episode in meta.episodes):
         observed = [*(turn.observation for turn in episode.transcript.turns[1:]), episode.transcript.last]
         followed.update((call.prompt, text) for call, text in zip(episode.actions, observed, strict=False))
-    observed_ids = {text: model.chat.tokens(f"\n{text}")[:_COMING_TOKENS] for text in {text for _, text in followed}}
+    texts = {text for prompt, observation in followed for text in (prompt.user, observation)}
+    tokens_of = {text: model.chat.tokens(f"\n{text}") for text in texts}
+    # The rules are left out: a word that they mention would never count as rare.
     cases = [
-        (model.chat.encode(prompt).ids, observed_ids[text], count)
-        for (prompt, text), count in followed.items()
+        (prompt, tokens_of[prompt.user][-_READ_TOKENS:], tokens_of[observation][:_COMING_TOKENS], count)
+        for (prompt, observation), count in followed.items()
         if model.fits(prompt)
     ]
     read: Counter[Tokens] = Counter()
     coming: Counter[Tokens] = Counter()
-    for ids, following, count in cases:
-        read[ids[-_READ_TOKENS:]] += count
-        coming[following] += count
+    for _, before, after, count in cases:
+        read[before] += count
+        coming[after] += count
     read_weights, coming_weights = _by_rarity(read, over_ranks), _by_rarity(coming, over_ranks)
     bags: dict[Tokens, dict[int, float]] = {}
-    for ids, following, count in cases:
-        bag = bags.setdefault(ids, {})
-        sides = ((read_weights[ids[-_READ_TOKENS:]], _READ_SHARE), (coming_weights[following], 1 - _READ_SHARE))
+    for prompt, before, after, count in cases:
+        bag = bags.setdefault(model.chat.encode(prompt).ids, {})
+        sides = ((read_weights[before], _READ_SHARE), (coming_weights[after], 1 - _READ_SHARE))
         for tokens, share in sides:
             for token, part in tokens.items():
                 bag[token] = bag.get(token, 0.0) + weight * share * count * part
