@@ -1,6 +1,7 @@
-"""Five tasks with rules, observations and rewards, and no optional hook. Train one: mage train small_tasks.py:Lockers
+"""Six small tasks, with no hook that helps training. Train one: mage train small_tasks.py:Lockers
 
 Each hides something that stays the same from one episode to the next. Three episodes are enough to win the last.
+Their `ceilings` only give scores a scale. small_tasks.yaml trains one agent on four, and holds two out.
 """
 
 from random import Random
@@ -21,6 +22,11 @@ class Guess(mage.Episode):
         return mage.Step(self.if_wrong, ending=mage.Ending.LOSS, valid=action in self.opening.actions)
 
 
+def told_once(options, episodes):
+    """The ceilings of a guess whose answer any first episode reveals."""
+    return mage.Ceilings(static=1 / options, adaptive=1 if episodes > 1 else 1 / options, oracle=1)
+
+
 class Lockers(mage.Environment):
     """Trial and error: only the agent's own move says which locker was empty. Without memory it wins 1 in 3."""
 
@@ -30,6 +36,9 @@ class Lockers(mage.Environment):
     def start(self, task, seed):
         answer = Random(task.seed).choice(self.moves)
         return Guess("What do you try tonight?", self.moves, answer, "Banknotes!", "Only old boots.", prize=2500)
+
+    def ceilings(self, mix, seat, episodes):
+        return mage.Ceilings(static=2500 / 3, adaptive=2500 * min(1, episodes / 3), oracle=2500)
 
 
 class Platform(mage.Environment):
@@ -45,6 +54,9 @@ class Platform(mage.Environment):
             f"about the matter, tells you that night trains use the {side} these days. It starts to rain."
         )
         return Guess("Where do you wait?", self.sides, side, "You climb aboard.", news)
+
+    def ceilings(self, mix, seat, episodes):
+        return told_once(len(self.sides), episodes)
 
 
 class Order(mage.Episode):
@@ -75,6 +87,12 @@ class Barista(mage.Environment):
     def start(self, task, seed):
         return Order(Random(task.seed))
 
+    def ceilings(self, mix, seat, episodes):
+        def by_elimination(tries):
+            return 4 * min(1, tries / 3) + 3 * min(1, tries / 2) - 2
+
+        return mage.Ceilings(static=by_elimination(1), adaptive=by_elimination(episodes), oracle=5)
+
 
 class Witnesses(mage.Environment):
     """Only the reward shows whom to believe. Without memory it wins 1 in 5, and by elimination 3 in 5.
@@ -93,6 +111,9 @@ class Witnesses(mage.Environment):
         heard = " ".join(f"Try the {place} next time, mutters the {who}." for who, place in claims.items())
         return Guess("Which place do you raid?", self.hideouts, hideout, f"Caught! {heard}", f"Nobody. {heard}")
 
+    def ceilings(self, mix, seat, episodes):
+        return told_once(len(self.hideouts), episodes)
+
 
 class Passwords(mage.Environment):
     """A rule carries over, not an answer: the challenge is new every time. Without memory it wins 1 in 4."""
@@ -105,3 +126,21 @@ class Passwords(mage.Environment):
         animal = self.animals[(season + Random(task.seed).randrange(4)) % 4]
         call = f"The sentry calls {self.seasons[season]}. Your reply?"
         return Guess(call, self.animals, animal, "Pass, friend.", f"Halt! The word was {animal}.")
+
+    def ceilings(self, mix, seat, episodes):
+        return told_once(len(self.animals), episodes)
+
+
+class Wells(mage.Environment):
+    """A miss names the answer, in plain words: the simplest kind of adaptation. Without memory it wins 1 in 4."""
+
+    rules = "One well in the village has water, the same one all summer."
+    wells = ("stone well", "brick well", "church well", "farm well")
+
+    def start(self, task, seed):
+        well = Random(task.seed).choice(self.wells)
+        hint = f"Dry. A child points to the {well}."
+        return Guess("Where do you draw?", self.wells, well, "The bucket is full.", hint)
+
+    def ceilings(self, mix, seat, episodes):
+        return told_once(len(self.wells), episodes)

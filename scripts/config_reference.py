@@ -29,11 +29,11 @@ def accepted(schema: dict[str, Any]) -> str:
     return f"{_TYPES.get(kind, kind)} {bounds}".strip()
 
 
-def table(model: type[Settings], prefix: str) -> Iterator[str]:
+def table(model: type[Settings], prefix: str, with_sections: bool = False) -> Iterator[str]:
     schemas = model.model_json_schema()["properties"]
     yield "| Key | Values | Default | Meaning |\n|---|---|---|---|"
     for key, field in model.model_fields.items():
-        if section_of(model, key) and get_origin(field.annotation) is not dict:
+        if section_of(model, key) and get_origin(field.annotation) not in (dict, tuple) and not with_sections:
             continue
         if not field.description:
             raise SystemExit(f"{model.__name__}.{key} needs a docstring under it.")
@@ -52,7 +52,10 @@ def sections(model: type[Settings], prefix: str = "") -> Iterator[str]:
         yield f"{model.__doc__}\n"
     yield from table(model, prefix)
     for key, field in model.model_fields.items():
-        if section := section_of(model, key):
+        if (section := section_of(model, key)) and get_origin(field.annotation) is tuple:
+            yield f"\n### An entry of `{key}`\n\n{section.__doc__}\n"
+            yield from table(section, "", with_sections=True)
+        elif section:
             name = "NAME." if get_origin(field.annotation) is dict else ""
             yield from sections(section, f"{prefix}{key}.{name}")
 

@@ -83,7 +83,8 @@ def assign_advantages(
     for members in groups.values():
         if not any(_placed(members)):  # every episode ended as it began
             continue
-        own_calls, group = _laid_out(members, reward_scale, settings)
+        env_scale = settings.env_scales.get(members[0].assignment.env, 1.0)
+        own_calls, group = _laid_out(members, reward_scale * env_scale, settings)
         own_returns = _asked(rule, rule.plugin.returns, group)
         member_keys = [statistics_key(meta, settings) for meta in members]
         calls += own_calls

@@ -16,8 +16,9 @@ _EPSILON = 1e-8
 
 def statistics_key(meta: MetaEpisode, settings: CreditSettings) -> str:
     """Meta-episodes with one key share their statistics. Checkpoints hold these keys."""
-    opponent = meta.task.opponent
-    return opponent.type if opponent and settings.normalize == "opponent" else ""
+    env, opponent = meta.assignment.env, meta.task.opponent
+    kind = opponent.type if opponent and settings.normalize == "opponent" else ""
+    return f"{env}/{kind}" if env else kind
 
 
 class Normaliser:

@@ -51,22 +51,21 @@ class Agent:
         path: str | Path,
         overrides: Mapping[str, Any] | None = None,
         *,
+        env: str | None = None,
         rules: str | None = None,
         temperature: float = 0.0,
     ) -> Self:
         """From a run, a checkpoint, an export or `latest`. `overrides` maps dotted keys to values.
 
         It runs no code that the folder names. To play with a memory rule of your own, give `memory.rule` again.
+        If it was trained on several environments, `env` is the label of the one whose rules it is told.
         """
         stored, overrides = stored_agent(path), plain_overrides(overrides, [])
         stored.check_rule_is_asked_for(overrides)
         settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides)
+        rules = stored.rules_for(env) if rules is None else rules
         policy = stored.load(settings.model).at(_checked(temperature))
-        return cls(
-            policy,
-            make_prompter(settings.agent, stored.rules if rules is None else rules),
-            deterministic=not temperature,
-        )
+        return cls(policy, make_prompter(settings.agent, rules), deterministic=not temperature)
 
     @classmethod
     def from_model(

@@ -9,11 +9,12 @@ from mage.api.sources import Overrides, Request, Source, read_request
 from mage.config.loading import amend, load_recipe
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError, suggest
+from mage.evaluation.overall import overall_summary
 from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.rollout import outsider
 from mage.rollout.scripted import named_agent
 from mage.runs import scoring
-from mage.runs.assembly import open_runner
+from mage.runs.assembly import open_mixture
 from mage.runs.checkpoint import STATE, Checkpoint
 from mage.runs.folder import CONFIG, RunFolder, read_config
 from mage.runs.policies import StoredAgent, stored_agent
@@ -29,10 +30,11 @@ def _one_of(value: str | None, kind: Any, name: str) -> None:
 
 
 def _stored_recipe(stored: StoredAgent, request: Request) -> Recipe:
-    """The class or instance that a run was trained on stands for the run's own recipe."""
+    """A class or instance that a run has among its environments stands for the run's own recipe on it."""
     is_run = (stored.path / CONFIG).is_file()
-    is_its_own = request.given is not None and is_run and request.recipe == read_config(stored.path)[0].env.name
-    return scoring.recipe_of(stored, None if is_its_own else request.recipe or None, request.overrides)
+    if request.given and is_run and request.recipe in read_config(stored.path)[0].env_names:
+        return scoring.recipe_of(stored, None, {"env.name": request.recipe} | request.overrides)
+    return scoring.recipe_of(stored, request.recipe or None, request.overrides)
 
 
 def _object_contestant(agent: Agent | outsider.Actor, request: Request) -> tuple[Contestant, Recipe]:
@@ -84,25 +86,28 @@ def evaluate(
         settings = load_recipe(request.recipe, request.overrides)
     else:
         contestant, settings = _object_contestant(agent, request)
+    if settings.eval.save_playbook:
+        _ = settings.only_env  # a playbook is of one environment
     first = first_checkpoint(stored, settings) if control == UNTRAINED_WRITER else None
     folder = RunFolder(Path(out).expanduser()) if out else None
     if folder:
         scoring.check_storable(settings, folder)
 
-    with folder.locked() if folder else nullcontext(), open_runner(settings, given=request.given) as runner:
+    with folder.locked() if folder else nullcontext(), open_mixture(settings, given=request.given) as mixture:
         if stored:
             contestant = scoring.stored_contestant(stored, settings, first)
         elif isinstance(agent, str) and agent:
-            contestant = Contestant(named_agent(agent, runner.prompter), agent.lower() != "random")
+            contestant = Contestant(named_agent(agent, mixture.first.prompter), agent.lower() != "random")
         contestant = contestant or scoring.untrained_contestant(settings)
         if stored and mode == "regression_test":
-            return scoring.regression_test(runner, settings, contestant.policy, Checkpoint(stored.path))
-        scored = scoring.score(runner, settings, contestant, control)
+            return scoring.regression_test(mixture, settings, contestant.policy, Checkpoint(stored.path))
+        scored = mixture.each(lambda _, runner: scoring.score(runner, settings, contestant, control))
         if folder:
             from mage.report.folders import write_own_report  # imports matplotlib, which takes a second
 
             who = stored.path if stored else settings.model.name if agent is None else agent
             name = str(who) if isinstance(who, str | Path) else type(who).__name__
-            scoring.store(folder, runner, settings, contestant.policy, scored, name)
+            scoring.store(folder, mixture, settings, contestant.policy, scored, name)
             write_own_report(folder)
-    return scoring.summary(settings, scored, control)
+    summaries = {label: scoring.summary(settings, own, control) for label, own in scored.items()}
+    return overall_summary(summaries, mixture.weights)

@@ -1,7 +1,7 @@
-"""What the public functions take for a recipe: a class, an instance, a mapping, a name or a path."""
+"""What the public functions take for a recipe: a class, an instance, a mapping, a name, a path or a list."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,21 +9,21 @@ from typing import Any
 from mage.config.files import MAX_DEPTH
 from mage.config.loading import RecipeSource
 from mage.core.errors import InputError
-from mage.envs.objects import EnvironmentObject, name_of, options_of
+from mage.envs.objects import EnvironmentObject, Given, name_of, options_of
 from mage.envs.protocol import Environment
 from mage.plugins import Plugin, name_for
 
-Source = str | Path | Mapping[str, Any] | EnvironmentObject
+Source = str | Path | Mapping[str, Any] | EnvironmentObject | Sequence[str | Mapping[str, Any] | EnvironmentObject]
 Overrides = Mapping[str, Any] | None
 
 
 @dataclass(frozen=True)
 class Request:
-    """A source and its overrides as plain data, and beside them the object that they name, if any."""
+    """A source and its overrides as plain data, and beside them the objects that they name."""
 
     recipe: RecipeSource
     overrides: dict[str, Any]
-    given: EnvironmentObject | None
+    given: Given
 
 
 def _plain(value: Any, found: list[EnvironmentObject], key: str = "", depth: int = 0) -> Any:
@@ -32,6 +32,8 @@ def _plain(value: Any, found: list[EnvironmentObject], key: str = "", depth: int
         raise InputError(f"The settings are nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, Mapping):
         return {name: _plain(inner, found, str(name).lower(), depth + 1) for name, inner in value.items()}
+    if isinstance(value, list | tuple) and key == "envs":
+        return [_entry(inner, found, depth + 1) for inner in value]
     if isinstance(value, list | tuple):
         return [_plain(inner, found, key, depth + 1) for inner in value]
     if isinstance(value, Plugin):
@@ -44,31 +46,42 @@ def _plain(value: Any, found: list[EnvironmentObject], key: str = "", depth: int
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _entry(value: Any, found: list[EnvironmentObject], depth: int) -> Any:
+    """An entry of `envs`. That of an instance records its options."""
+    entry = value if isinstance(value, Mapping) else {"name": value}
+    instances = [inner for inner in entry.values() if isinstance(inner, Environment)]
+    return (options_of(instances[0]) if instances else {}) | _plain(entry, found, depth=depth)
+
+
 def plain_overrides(overrides: Overrides, found: list[EnvironmentObject]) -> dict[str, Any]:
     if not isinstance(overrides, Mapping | None):
         raise InputError(f"The overrides are a mapping, such as {{'seed': 1}}, not {overrides!r:.80}.")
     return dict(_plain(overrides or {}, found))
 
 
-def _built_with(found: list[EnvironmentObject]) -> dict[str, Any]:
+def _built_with(found: list[EnvironmentObject], settings: Mapping[str, Any]) -> dict[str, Any]:
     """An instance's own settings. The run records them, so that it cannot resume with others."""
     if not (found and isinstance(instance := found[-1], Environment)):
         return {}
+    language = {"language": getattr(instance, "language", "en")}
+    if any(str(key).lower() == "envs" for key in settings):
+        return language
     options = {f"env.{name}": value for name, value in options_of(instance).items()}
-    return {"env.name": name_of(instance), "language": getattr(instance, "language", "en"), **options}
+    return {"env.name": name_of(instance), **language, **options}
 
 
 def read_request(source: Source, overrides: Overrides) -> Request:
     found: list[EnvironmentObject] = []
+    source = {"envs": source} if isinstance(source, list | tuple) else source
     recipe = source if isinstance(source, Path) else _plain(source, found)
     if not isinstance(recipe, str | Path | dict):
         raise InputError(
-            f"Expected a name, a path, a mapping of settings, or a subclass or instance of mage.Environment, "
-            f"but got {source!r:.80}."
+            f"Expected a name, a path, a mapping of settings, a subclass or instance of mage.Environment, "
+            f"or a list of environments, but got {source!r:.80}."
         )
     in_mapping = 0
     if isinstance(recipe, dict):
-        recipe = _built_with(found) | recipe
+        recipe = _built_with(found, recipe) | recipe
         in_mapping = len(found)
     keys = plain_overrides(overrides, found)
-    return Request(recipe, _built_with(found[in_mapping:]) | keys, found[-1] if found else None)
+    return Request(recipe, _built_with(found[in_mapping:], keys) | keys, found)

@@ -44,7 +44,8 @@ def train(
         raise InputError(f"The callback must be a function of an update's metrics, not {callback!r:.80}.")
     request = read_request(recipe, overrides)
     settings, origin = load_with_origin(request.recipe, request.overrides, config)
-    folder = choose_folder(settings.env.name if isinstance(request.recipe, Mapping) else request.recipe, out, resume)
+    name = settings.env_names[0] if isinstance(request.recipe, Mapping) else request.recipe
+    folder = choose_folder(name, out, resume)
     with progress_bar(progress) as show:
         listeners = Listeners(write_own_report, show, partial(_asks_to_stop, callback))
         return run_training(settings, folder, resume, listeners, origin, request.given).path

@@ -199,12 +199,13 @@ def report(
 def export(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run, a checkpoint or `latest`.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    env: Annotated[str | None, typer.Option(metavar="LABEL", help="Of several, keep only this one's rules.")] = None,
 ) -> None:
     """Write a folder that transformers or peft loads, with the prompts and settings."""
     from mage.cli.terminal import say
     from mage.runs.export import export
 
-    export(run, folder)
+    export(run, folder, env=env)
     say(f"Wrote {folder}")
 
 

@@ -48,7 +48,7 @@ def _numbered_task(runner: Runner, recipe: Recipe, number: int) -> Task:
         raise InputError(f"--task counts from 1{f' to {len(items)}' if items else ''}, so there is no {number}.")
     key, seats = derive(recipe.seed, "play", number), seats_of(environment, recipe.eval.seat)
     opponent = opponent_at(
-        resolve_mix(environment, recipe.population, recipe.eval.mix, "eval.mix"), Random(key).random()
+        resolve_mix(environment, runner.settings.population, recipe.eval.mix, "eval.mix"), Random(key).random()
     )
     return Task(
         task_seed("test", key),
@@ -70,7 +70,7 @@ def _session(recipe: Recipe, with_players: bool = True) -> Iterator[Runner]:
         except ModelError as error:
             raise RunError(f"The model failed: {error}") from None
         except Exception as error:
-            raise RunError(f"{recipe.env.name} failed: {describe_error(error)}") from None
+            raise RunError(f"{recipe.only_env.name} failed: {describe_error(error)}") from None
 
 
 def _past_rival(runner: Runner, episode: Episode, step: Step, rival: Conversation | None, key: int) -> Step:
@@ -130,7 +130,7 @@ def play_as_opponent(
     with _session(settings, with_players=False) as runner:
         environment = runner.environment
         if not environment.hosts_players:
-            raise InputError(f"{settings.env.name} has no seat for you. Try: mage play RECIPE")
+            raise InputError(f"{settings.only_env.name} has no seat for you. Try: mage play RECIPE")
         rules = environment.opponent_rules or environment.rules
         plain = WINDOW_ONLY | {"memory.mode": "reflections"}
         prompter = make_prompter(amend(settings, plain).agent, rules)

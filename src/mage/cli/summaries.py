@@ -1,6 +1,6 @@
 """Results as a person reads them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +71,32 @@ def _show_gain(label: str, gain: Json | None) -> None:
         say(f"Last episode over {label}: {_number(gain['gain'], gain['ci95'])}" + (" (paired)" if gain["ci95"] else ""))
 
 
+def _weight(part: Json) -> str:
+    return f"{part['weight']:.1%}" if part["weight"] else "held out"
+
+
+def _show_by_env(result: Json, show: Callable[[Json], None]) -> None:
+    """Each environment as if it were alone, then a line for each."""
+    if "by_env" not in result:
+        show(result)
+        return
+    rows = []
+    for label, part in result["by_env"].items():
+        say(f"\n== {label} ({_weight(part)}) ==")
+        show(part)
+        scores = part.get("after", part)
+        rewards = [_reward(scores["episodes"][n]) for n in (0, -1)]
+        rows.append([label, part["verdict"]["headline"], _weight(part), *rewards, _adaptation(scores)])
+    headings = ["Environment", "Verdict", "Weight", "First episode", "Last episode", "Adaptation"]
+    show_table(headings, rows, text_columns=2)
+    say(f"Verdict: {result['verdict']['headline']}.")
+
+
 def show_evaluation(summary: Json) -> None:
+    _show_by_env(summary, _show_scores)
+
+
+def _show_scores(summary: Json) -> None:
     rates = ("success_rate", "draw_rate", "loss_rate", "pass_at_k")
     statistics = list(summary["episodes"][-1]["statistics"])
     rows = [
@@ -119,6 +144,11 @@ def _show_sample(sample: Json) -> None:
 
 
 def show_results(results: Json, folder: Path) -> None:
+    _show_by_env(results, _show_trained)
+    say(f"The run is in {folder}. Open report.html there.")
+
+
+def _show_trained(results: Json) -> None:
     after = results["after"]
     _show_sample(results["samples"]["after"])
     _show_reflections(results["reflections"])
@@ -130,7 +160,6 @@ def show_results(results: Json, folder: Path) -> None:
     say(f"Pass@k, the share won at least once: {now:.1%}, and {before:.1%} before RL.")
     _show_context(after, results["before"] if results["update"] else None)
     _show_verdict(results)
-    say(f"The run is in {folder}. Open report.html there.")
 
 
 def show_regression_test(result: Json) -> None:
@@ -180,6 +209,13 @@ def show_comparison(comparison: Json) -> None:
         for row in comparison["rows"]
     ]
     show_table(headings, rows, text_columns=3)
+    by_env = [
+        [row["name"], label, _weight(own), interval(own["last_episode"]), interval(own["adaptation"], 2)]
+        for row in comparison["rows"]
+        for label, own in row["by_env"].items()
+    ]
+    if by_env:
+        show_table(["Row", "Environment", "Weight", "Last episode", "Adaptation"], by_env, text_columns=2)
     if any(row["stop_at_win"] for row in comparison["rows"]):
         say(_STOPS_AT_WIN)
     for row in comparison["rows"]:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ from mage.core.atomic import to_json, write_text
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.core.progress import Progress, silent
-from mage.envs.objects import EnvironmentObject
+from mage.envs.objects import Given
 from mage.evaluation.suite import Suite
+from mage.rollout.runner import Runner
 from mage.rollout.schedule import fingerprint
-from mage.runs.assembly import open_runner
+from mage.runs.assembly import open_mixture
 from mage.runs.compatibility import continued, describe_changes, shipped_recipe
 from mage.runs.folder import RESULTS, RUNS, RunFolder, recipe_text
 from mage.runs.launch import check_trainable
@@ -42,6 +44,8 @@ MAX_SEEDS = 100
 _MAY_CHANGE = (
     "description",
     "env.timeout",
+    "envs.*.base_url",
+    "envs.*.timeout",
     "logging.*",
     "model.activation_checkpointing",
     "model.base_url",
@@ -92,15 +96,19 @@ def _folder_name(row: Row) -> str:
     return readable if readable == row.name else f"{readable}-{derive(0, row.name) >> 40:06x}"
 
 
-def _check_rows(rows: Sequence[Row], given: EnvironmentObject | None) -> None:
+def _test_set(recipe: Recipe, _label: str, runner: Runner) -> str:
+    tasks = [assignment.tasks[0] for assignment in Suite(runner, recipe.eval).assignments]
+    return fingerprint(runner.environment, tasks)
+
+
+def _check_rows(rows: Sequence[Row], given: Given) -> None:
     test_sets = {}
     for row in rows:
         model = row.recipe.model
-        with blaming(row.name), open_runner(row.recipe, with_players=False, given=given) as runner:
+        with blaming(row.name), open_mixture(row.recipe, with_players=False, given=given) as mixture:
             if row.trained:
-                check_trainable(runner, row.recipe)
-            tasks = [assignment.tasks[0] for assignment in Suite(runner, row.recipe.eval).assignments]
-            test_sets[row.name] = fingerprint(runner.environment, tasks)
+                check_trainable(mixture, row.recipe)
+            test_sets[row.name] = mixture.each(partial(_test_set, row.recipe))
             if model.name != STARTER and not model.base_url:
                 from mage.models.local.loading import load_config
 
@@ -153,7 +161,7 @@ def _gpus(jobs: Sequence[_Job]) -> int:
     return torch.cuda.device_count()
 
 
-def _run(jobs: Sequence[_Job], progress: Progress, given: EnvironmentObject | None) -> list[str]:
+def _run(jobs: Sequence[_Job], progress: Progress, given: Given) -> list[str]:
     """Run the jobs that have no results yet, and describe those that fail."""
     # Seed by seed, so that a comparison that is cut short has every row.
     left = sorted((job for job in jobs if not job.finished), key=lambda job: job.seed)
@@ -163,7 +171,7 @@ def _run(jobs: Sequence[_Job], progress: Progress, given: EnvironmentObject | No
 
     report(0)
     # An object of the caller's exists in this process alone.
-    if given is not None or any(job.row.has_plugin_in_memory for job in left):
+    if given or any(job.row.has_plugin_in_memory for job in left):
         for ended, job in enumerate(left, 1):
             run_job(job.recipe, job.folder, silent, given)
             report(ended)
@@ -187,13 +195,13 @@ def compare(
     seeds: int,
     out: Path | None,
     progress: Progress = silent,
-    given: EnvironmentObject | None = None,
+    given: Given = (),
 ) -> dict[str, Any]:
     """Do what `mage compare` does, and return the content of its JSON file."""
     if not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"--seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
     rows = make_rows(recipe, overrides, methods, vary)
-    folder = _choose_folder(rows[0].recipe.env.name if isinstance(recipe, Mapping) else recipe, out)
+    folder = _choose_folder(rows[0].recipe.env_names[0] if isinstance(recipe, Mapping) else recipe, out)
     planned = _planned(folder)
     rows = [_as_planned(row, planned) for row in rows]
     _check_rows(rows, given)

@@ -122,7 +122,8 @@ def _recipe(name: RecipeSource, base: Recipe, overrides: Overrides, own: Overrid
             raise InputError(f"{recipe.method} is never trained, so it takes no {wanted[0]}. Try mage.")
         model = UNTRAINED_MODEL if recipe.model.name == STARTER else recipe.model.name
         recipe = amend(recipe, _NO_TRAINING | {"model.name": model, "sampling.vllm_url": None})
-    if recipe.eval.mix is None and recipe.env.name == base.env.name:
+    follows_mix = recipe.eval.mix is None and not any(entry.population for entry in recipe.envs)
+    if follows_mix and recipe.env_names == base.env_names:
         # Rows that train against other opponents are still scored against the same ones.
         recipe = amend(recipe, {"eval.mix": base.population.mix})
     return recipe, Origin(origin.shipped, restricted(recipe.model_dump(mode="json"), origin.own))

@@ -65,13 +65,25 @@ def _figures(folder: RunFolder, results: Json) -> dict[str, Any]:
 
 
 def _gain_by_task(mine: Json, theirs: Json) -> Json | None:
-    """None unless both were scored on the same tasks."""
+    """None unless both were scored on the same tasks, and if sampled, in one environment."""
     if mine["after"]["test_set"] != theirs["after"]["test_set"]:
         return None
     if mine["after"]["exact"] and theirs["after"]["exact"]:
         return {"gain": difference(_last(mine["after"]), _last(theirs["after"])), "ci95": 0.0}
-    comparable = len(mine["last_rewards"]) == len(theirs["last_rewards"])
+    comparable = "by_env" not in mine and len(mine["last_rewards"]) == len(theirs["last_rewards"])
     return paired_gain(mine["last_rewards"], theirs["last_rewards"]) if comparable else None
+
+
+def _by_env(results: Sequence[Json]) -> dict[str, Any]:
+    """Across one row's seeds. Empty with a single environment."""
+    return {
+        label: {
+            "weight": part["weight"],
+            "last_episode": _interval(_last(each["by_env"][label]["after"]) for each in results),
+            "adaptation": _interval(each["by_env"][label]["after"]["adaptation"] for each in results),
+        }
+        for label, part in results[0].get("by_env", {}).items()
+    }
 
 
 def _memory(memory: MemorySettings) -> str:
@@ -111,6 +123,7 @@ def tabulate(rows: Sequence[Row], folders: Sequence[Mapping[int, RunFolder]], se
                 **{name: round(fmean(run[name] for run in runs)) for name in _COUNTS},
                 "over_first_row_by_task": {str(seed): _gain_by_task(*pair) for seed, pair in pairs.items()},
                 "ceiling": next(iter(results[number].values()))["after"]["ceiling"],
+                "by_env": _by_env(list(results[number].values())),
                 "runs": runs,
             }
         )

@@ -17,27 +17,32 @@ from mage.core.atomic import write_text
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
 from mage.core.progress import Progress
-from mage.envs.objects import EnvironmentObject
+from mage.envs.objects import Given
+from mage.evaluation.overall import overall_results
 from mage.evaluation.suite import Suite
 from mage.report.folders import write_own_report
-from mage.runs.assembly import open_runner
+from mage.rollout.runner import Runner
+from mage.runs.assembly import open_mixture
 from mage.runs.folder import CONFIG, RunFolder, config_text
 from mage.runs.launch import run_training
 from mage.runs.listeners import Listeners
 from mage.runs.scoring import results, untrained_contestant
 
 
-def score_untrained(recipe: Recipe, folder: RunFolder, given: EnvironmentObject | None) -> None:
-    with folder.locked(), open_runner(recipe, given=given) as runner:
-        write_text(folder.path / CONFIG, config_text(recipe, {}, folder.path))
-        contestant = untrained_contestant(recipe)
+def score_untrained(recipe: Recipe, folder: RunFolder, given: Given) -> None:
+    def score(_label: str, runner: Runner) -> dict[str, Any]:
         suite = Suite(runner, recipe.eval)
         if recipe.eval.temperature:  # each seed samples afresh, on the same tasks and chance events
             suite.assignments = [replace(a, key=derive(a.key, recipe.seed)) for a in suite.assignments]
-        folder.write_results(results(recipe, suite.evaluate(contestant.policy, (), contestant.deterministic)))
+        return results(recipe, suite.evaluate(contestant.policy, (), contestant.deterministic))
+
+    with folder.locked(), open_mixture(recipe, given=given) as mixture:
+        write_text(folder.path / CONFIG, config_text(recipe, {}, folder.path))
+        contestant = untrained_contestant(recipe)
+        folder.write_results(overall_results(mixture.each(score), mixture.weights))
 
 
-def run_job(recipe: Recipe, folder: RunFolder, progress: Progress, given: EnvironmentObject | None = None) -> None:
+def run_job(recipe: Recipe, folder: RunFolder, progress: Progress, given: Given = ()) -> None:
     if recipe.method in UNTRAINED:
         score_untrained(recipe, folder, given)
     else:

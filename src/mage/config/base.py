@@ -60,7 +60,7 @@ def section_of(model: type[Settings], key: str) -> type[Settings] | None:
 def dotted_keys(model: type[Settings]) -> Iterator[str]:
     for key, field in model.model_fields.items():
         yield key
-        if (section := section_of(model, key)) and get_origin(field.annotation) is not dict:
+        if (section := section_of(model, key)) and get_origin(field.annotation) not in (dict, tuple):
             yield from (f"{key}.{inner}" for inner in dotted_keys(section))
 
 
@@ -98,6 +98,8 @@ def _explain(model: type[Settings], error: ErrorDetails, prefix: str) -> str:
     reason = error["msg"].removeprefix("Value error, ")
     if error["type"] == "value_error" and isinstance(error["input"], dict):
         return f"{key.rstrip('.')}: {reason}.".removeprefix(": ")
+    if error["type"] == "tuple_type":
+        reason = "expected a list"
     if error["type"] == "model_type":
         reason = "expected a mapping of keys to values"
     message = f"Bad value {reprlib.repr(error['input'])} for {key!r}: {reason[0].lower()}{reason[1:]}."

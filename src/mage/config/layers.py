@@ -9,6 +9,7 @@ from typing import Any, get_origin
 from mage.config.base import PLUGIN_KEYS, Settings, section_of
 from mage.config.files import MAX_DEPTH, read_mapping
 from mage.config.recipe import Recipe
+from mage.config.rollout import default_label
 from mage.config.training import TrainingSettings
 from mage.core.errors import InputError
 
@@ -52,6 +53,10 @@ def tidy(layer: Mapping[Any, Any], model: type[Settings] = Recipe) -> Layer:
         section = section_of(model, key)
         if section and get_origin(model.model_fields[key].annotation) is dict:
             value = _tidy_named(_named(rest, value, section) if rest else value, section)
+        elif section and get_origin(model.model_fields[key].annotation) is tuple:
+            if rest:
+                raise InputError(f"{key} is a list, so {written} names nothing. Give it whole: {key}=[{{...}}, ...]")
+            value = [_tidy_entry(entry, section) for entry in value] if isinstance(value, list) else value
         elif section:
             value = {rest: value} if rest else value
             value = tidy(value, section) if isinstance(value, Mapping) else value
@@ -60,6 +65,11 @@ def tidy(layer: Mapping[Any, Any], model: type[Settings] = Recipe) -> Layer:
         if not (section and value is None):
             tidied = merge(tidied, {key: value}, replaced=())
     return tidied
+
+
+def _tidy_entry(entry: Any, model: type[Settings]) -> Any:
+    entry = {"name": entry} if isinstance(entry, str) else entry
+    return tidy(entry, model) if isinstance(entry, Mapping) else entry
 
 
 def _tidy_named(named: Any, model: type[Settings]) -> Any:
@@ -98,10 +108,50 @@ def lookup(layer: Any, dotted: str) -> Any:
     return layer
 
 
+def listed(layer: Layer) -> list[Layer]:
+    """The entries of `envs`, as far as they are well formed."""
+    entries = layer.get("envs")
+    return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
+
+
+def opponents_in(layer: Layer) -> dict[tuple[int, str], Any]:
+    """The opponents that the recipe defines, and then each entry of `envs`."""
+    sections = [lookup(owner, "population.opponents") for owner in (layer, *listed(layer))]
+    return {
+        (number, name): opponent
+        for number, section in enumerate(sections)
+        if isinstance(section, dict)
+        for name, opponent in section.items()
+    }
+
+
+def _entry_called(name: str, entries: Sequence[Layer]) -> Layer | None:
+    """By its label, or by a name that no other entry has."""
+    for entry in entries:
+        if name.lower() == str(entry.get("label") or default_label(str(entry.get("name")))).lower():
+            return entry
+    named = [entry for entry in entries if str(entry.get("name")).lower() == name.lower()]
+    return named[0] if len(named) == 1 else None
+
+
+def _under_environments_of(layer: Layer, settings: Layer) -> tuple[Layer, Layer]:
+    """Prepare both for a layer that names other environments, or that chooses one from the list."""
+    name, old_name = lookup(layer, "env.name"), lookup(settings, "env.name")
+    if name and (entry := _entry_called(str(name), listed(settings))):
+        env = {key: value for key, value in entry.items() if key not in ("weight", "label", "population")}
+        own = {"population": entry["population"]} if entry.get("population") else {}
+        return merge(layer, {"env": {"name": entry.get("name")}}), settings | own | {"env": env, "envs": []}
+    is_another = str(name).lower() != str(old_name).lower()
+    if (name and is_another and (old_name or listed(settings))) or (listed(layer) and old_name):
+        settings = _without_environment(settings)
+    return layer, settings
+
+
 def _without_environment(settings: Layer) -> Layer:
     """Options and opponents of one environment mean nothing to another."""
     kept = {key: dict(value) if isinstance(value, dict) else value for key, value in settings.items()}
-    kept["env"] = {}
+    for key in ("env", "envs"):
+        kept.pop(key, None)
     for section, key in (dotted.split(".") for dotted in _BOUND_TO_ENVIRONMENT):
         if isinstance(kept.get(section), dict):
             kept[section].pop(key, None)
@@ -153,9 +203,7 @@ def stack(layers: Sequence[Layer]) -> Layer:
         if layer is names_method:
             settings = _without(settings, _preset(settings))
             settings = merge(_without_stale_options(settings, _preset(layer)), _preset(layer))
-        name, old_name = lookup(layer, "env.name"), lookup(settings, "env.name")
-        if name and old_name and str(name).lower() != str(old_name).lower():
-            settings = _without_environment(settings)
+        layer, settings = _under_environments_of(layer, settings)
         settings = _without_stale_options(settings, layer)
         settings = merge(_with_mixes_to_change(settings, layer), layer)
     return settings

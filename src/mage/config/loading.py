@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mage.config.base import PLUGIN_KEYS, S, given_values, validate
 from mage.config.files import MAX_DEPTH, parse_yaml, read_mapping
-from mage.config.layers import Layer, Weights, lookup, merge, restricted, stack, tidy
+from mage.config.layers import Layer, Weights, listed, lookup, merge, opponents_in, restricted, stack, tidy
 from mage.config.names import SHIPPED, locate, shipped_recipes
 from mage.config.recipe import Recipe
 from mage.config.rollout import OpponentSettings
@@ -49,10 +49,10 @@ class _Source(NamedTuple):
 
 def _find_classes(layer: Layer, beside: Path) -> None:
     """Make each `file.py:Class` absolute if the file lies beside the recipe."""
-    opponents = lookup(layer, "population.opponents")
-    players = [(opponent, "player") for opponent in opponents.values()] if isinstance(opponents, dict) else []
+    envs = [(env, "name") for env in (layer.get("env"), *listed(layer))]
+    players = [(opponent, "player") for opponent in opponents_in(layer).values()]
     plugins = [(layer.get(section), key) for section, key in PLUGIN_KEYS]
-    for section, key in [(layer.get("env"), "name"), *plugins, *players]:
+    for section, key in [*envs, *plugins, *players]:
         file, _, class_name = str(lookup(section, key)).rpartition(":")
         if section and file.endswith(".py") and (beside / file).is_file():
             section[key] = f"{(beside / file).resolve()}:{class_name}"

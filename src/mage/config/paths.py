@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 _PATH_KEYS = (
     "env.data",
     "env.levels",
+    "envs.data",
+    "envs.levels",
+    "envs.population.opponents.*.checkpoint",
     "guard.questions",
     "memory.playbook_from",
     "population.opponents.*.checkpoint",

@@ -2,12 +2,12 @@
 
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from mage.config.agent import AgentSettings
 from mage.config.evaluation import EvalSettings
 from mage.config.model import STARTER, ModelSettings, SamplingSettings, ServingSettings
-from mage.config.rollout import EnvSettings, PopulationSettings, ProtocolSettings, RolloutSettings
+from mage.config.rollout import MAX_ENVS, EnvSettings, ListedEnv, PopulationSettings, ProtocolSettings, RolloutSettings
 from mage.config.training import (
     CreditSettings,
     GuardSettings,
@@ -17,6 +17,7 @@ from mage.config.training import (
     TrainingSettings,
     WarmStartSettings,
 )
+from mage.core.errors import InputError
 
 Method = Literal["mage", "literal", "lamer", "grpo", "gigpo", "react", "reflexion", "amem"]
 
@@ -32,7 +33,9 @@ class Recipe(AgentSettings):
     """Keys every draw of training. Validation and test tasks do not depend on it."""
     episodes: PositiveInt = 3
     """Episodes in a meta-episode."""
-    env: EnvSettings
+    env: EnvSettings | None = None
+    envs: tuple[ListedEnv, ...] = Field(default=(), max_length=MAX_ENVS)
+    """Several environments, in place of `env`."""
     population: PopulationSettings = PopulationSettings()
     protocol: ProtocolSettings = ProtocolSettings()
     model: ModelSettings = ModelSettings()
@@ -45,6 +48,23 @@ class Recipe(AgentSettings):
     guard: GuardSettings = GuardSettings()
     eval: EvalSettings = EvalSettings()
     logging: LoggingSettings = LoggingSettings()
+
+    @model_validator(mode="after")
+    def _has_environments(self) -> Self:
+        if self.env and self.envs:
+            raise ValueError("Give env or envs, not both. An option of a listed environment goes in its entry")
+        if not (self.env or self.envs):
+            raise ValueError("The key 'env' is required, or a list under 'envs'")
+        if self.envs and not any(entry.weight for entry in self.envs):
+            raise ValueError("Every weight in envs is 0, which holds all out. Give one a weight above 0")
+        for number, entry in enumerate(self.envs):
+            for earlier in self.envs[:number]:
+                played = [each.model_dump(exclude={"weight", "label", "timeout"}) for each in (entry, earlier)]
+                if played[0] == played[1]:
+                    raise ValueError(f"envs lists {entry.name} twice with the same options. List it once")
+                if entry.heading.lower() == earlier.heading.lower():
+                    raise ValueError(f"Two entries of envs are called {entry.heading}. Give each its own `label`")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -65,6 +85,41 @@ class Recipe(AgentSettings):
         return self
 
     @property
+    def _listed(self) -> dict[str, ListedEnv]:
+        return {entry.heading if len(self.envs) > 1 else "": entry for entry in self.envs}
+
+    @property
+    def env_weights(self) -> dict[str, float]:
+        """By label, and they sum to 1. The label of a run's only environment is empty."""
+        total = sum(entry.weight for entry in self.envs)
+        return {label: entry.weight / total for label, entry in self._listed.items()} or {"": 1.0}
+
+    def on(self, label: str) -> Self:
+        """This recipe for one of its environments alone."""
+        if not self.envs:
+            return self
+        entry = self._listed[label]
+        population = {"population": entry.population} if entry.population else {}
+        return self.model_copy(update={"env": entry.alone, "envs": (), **population})
+
+    @property
+    def env_names(self) -> list[str]:
+        return [self.on(label).only_env.name for label in self.env_weights]
+
+    @property
+    def env_title(self) -> str:
+        return ", ".join(self.env_weights) or self.only_env.name
+
+    @property
+    def only_env(self) -> EnvSettings:
+        if len(self.envs) > 1:
+            raise InputError(
+                f"This takes one environment, and envs lists {self.env_title}. "
+                f"Choose by label, as in env.name={self.envs[0].heading}."
+            )
+        return self.env or self.envs[0].alone
+
+    @property
     def needs_reference(self) -> bool:
         """Whether any call is anchored to the model that reinforcement learning started from."""
         return bool(self.loss.action_kl or (self.loss.reflection_kl and self.memory.reflects))
@@ -78,7 +133,8 @@ class Recipe(AgentSettings):
 
     @property
     def rollout(self) -> RolloutSettings:
-        return RolloutSettings(self.env, self.episodes, self.population, self.protocol, self.training.max_failure_rate)
+        env, population = self.only_env, self.on("").population
+        return RolloutSettings(env, self.episodes, population, self.protocol, self.training.max_failure_rate)
 
     @property
     def learning(self) -> LearningSettings:

@@ -1,7 +1,8 @@
 """What is played: the environment, the opponents and the shape of a meta-episode."""
 
+import re
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -10,6 +11,8 @@ from mage.config.model import Url
 from mage.config.training import Fraction
 
 Seat = Literal["first", "second", "both"]
+MAX_ENVS = 100
+_LONGEST_LABEL = 60
 
 
 class EnvSettings(Settings):
@@ -85,6 +88,41 @@ class PopulationSettings(Settings):
     switch_probability: Fraction = 0.0
     """The share of groups whose opponent is replaced before a random later episode."""
     evolution: EvolutionSettings = EvolutionSettings()
+
+
+def default_label(name: str) -> str:
+    """`Doors` for tasks.py:Doors, `leduc_poker` for openspiel:leduc_poker."""
+    return re.sub(r"[^\w-]+", "-", name.rpartition(":")[2]).strip("-")[:_LONGEST_LABEL] or "env"
+
+
+class ListedEnv(EnvSettings):
+    """An entry of [a list of environments](many-environments.md), or just its name. Any other key is its option."""
+
+    weight: NonNegativeFloat = 1.0
+    """Its share of the groups in training. 0 holds it out: it is scored, and never trained on."""
+    label: str = ""
+    """Its heading in results: letters, digits, `_` and `-`. Empty takes the name's part after the last colon."""
+    population: PopulationSettings | None = None
+    """Its own `population` section, in place of the recipe's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _plain_label(self) -> Self:
+        if self.label and self.label != default_label(self.label):
+            raise ValueError(f"a label is up to {_LONGEST_LABEL} letters, digits, _ and -, not {self.label!r:.80}")
+        return self
+
+    @property
+    def heading(self) -> str:
+        return self.label or default_label(self.name)
+
+    @property
+    def alone(self) -> EnvSettings:
+        return EnvSettings(**self.model_dump(exclude={"weight", "label", "population"}, exclude_unset=True))
 
 
 class ProtocolSettings(Settings):

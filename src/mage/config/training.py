@@ -79,7 +79,9 @@ class CreditSettings(Settings):
     cancel_settled: bool = True
     """Add back the previous episode's reward, which no later call can change."""
     normalize: Literal["opponent", "global", "none"] = "opponent"
-    """Running statistics that standardise returns: for each opponent type, for all, or none."""
+    """Running statistics that standardise each environment's returns: for each opponent type, for all, or none."""
+    env_scales: dict[str, PositiveFloat] = Field(default_factory=dict)
+    """With `envs`, a factor on each one's rewards in training, by label. The floor and penalties apply after it."""
     normalize_decay: Fraction = 0.95
     """The weight that those statistics keep at each update."""
     std_floor: PositiveFloat = 0.1

@@ -1,15 +1,20 @@
 """An environment that a Python caller gives as a class or an instance, and the name that a run folder keeps for it."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mage.config.base import Settings
+from mage.config.rollout import EnvSettings
 from mage.core.errors import InputError
 from mage.envs.protocol import Environment
 
 EnvironmentObject = type | Environment
 """A class need not be an `Environment`, if an adapter takes it."""
+
+Given = Sequence[EnvironmentObject]
+"""Those that a caller's settings name."""
 
 IN_MEMORY = "python:"
 """Begins the name of what no other process can import: `python:Doors` for a class, `python:Doors()` for an instance."""
@@ -31,6 +36,13 @@ def options_of(instance: Environment) -> dict[str, Any]:
     options = getattr(instance, "options", None)  # a user's class may skip `__init__`, or use the name itself
     values = options.model_dump(mode="json") if isinstance(options, Settings) else {}
     return {key.lower(): value for key, value in values.items()}
+
+
+def named_by(settings: EnvSettings, given: Given) -> EnvironmentObject | None:
+    """Instances of one class have one name, and are told apart by their options."""
+    named = [each for each in given if name_of(each) == settings.name]
+    alike = [each for each in named if isinstance(each, Environment) and options_of(each) == settings.model_extra]
+    return (alike or named)[-1] if named else None
 
 
 def class_in_main(name: str) -> Any:

@@ -1,7 +1,7 @@
 """The forgetting guard: score a fixed holdout, and test a fall from the best so far."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,15 +12,19 @@ from mage.agent.policy import Policy
 from mage.config.training import GuardSettings
 from mage.core.errors import InputError
 from mage.core.figures import readable
+from mage.evaluation.failures import last_rewards
+from mage.evaluation.overall import heading
 from mage.evaluation.questions import read_questions, score_questions
 from mage.evaluation.scores import paired_gain
 from mage.rollout.mix import resolve_mix
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
 from mage.rollout.schedule import fixed_set, seats_of
+from mage.rollout.trajectory import Assignment
 
 REWARD, GENERAL = "reward", "general ability"
 Scores = dict[str, list[float | None]]
-"""For each part of the holdout, a score for each sample; None where the system failed."""
+"""For each part of the holdout, a score for each sample; None where the system failed, or the part leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Fall:
     def __str__(self) -> str:
         best, now, allowed, ci95 = map(readable, (self.best, self.now, self.allowed, self.ci95 or 0))
         return f"{self.part} fell from {best} to {now} ({allowed} allowed, paired interval ±{ci95})"
+
+
+def reward_on(subject: str) -> str:
+    """The part for one environment, opponent type or kind of task."""
+    return f"{REWARD} on {subject}"
 
 
 def mean_score(scores: Sequence[float | None]) -> float:
@@ -59,23 +68,34 @@ def measure_fall(part: str, best: Sequence[float | None], now: Sequence[float | 
 
 
 class Holdout:
-    """Validation tasks, and the user's questions."""
+    """Validation tasks of the environments that are trained on, in their proportions, and the user's questions."""
 
-    def __init__(self, runner: Runner, settings: GuardSettings) -> None:
-        self.runner, self.settings = runner, settings
+    def __init__(self, mixture: Mixture, settings: GuardSettings, env_scales: Mapping[str, float]) -> None:
+        self.mixture, self.settings, self._scales = mixture.trained, settings, env_scales
+        self.assignments = [each for own in self.mixture.each(self._validation_set).values() for each in own]
+        self.questions = read_questions(Path(self.settings.questions)) if self.settings.questions else []
+
+    def _validation_set(self, label: str, runner: Runner) -> list[Assignment]:
         rollout, environment = runner.settings, runner.environment
         mix = resolve_mix(environment, rollout.population, self.settings.mix, "guard.mix")
         seats = seats_of(environment, rollout.population.seat)
-        self.assignments = fixed_set(environment, "validation", mix, seats, self.settings.samples, rollout.episodes)
-        self.questions = read_questions(Path(self.settings.questions)) if self.settings.questions else []
+        samples = max(2, round(self.settings.samples * self.mixture.weights[label]))
+        own = fixed_set(environment, "validation", mix, seats, samples, rollout.episodes)
+        return [replace(each, env=label) for each in own]
 
     def score(self, policy: Policy, share: slice = slice(None)) -> Scores:
-        """Each meta-episode scores its last episode's reward. Ranks each take a `share`."""
-        played = self.runner.play(self.assignments[share], policy)
-        self.runner.without_failures(played)
-        scores: Scores = {REWARD: [None if meta.failure else meta.episodes[-1].reward for meta in played]}
+        """Each meta-episode scores its last episode's reward. Ranks each take a `share`.
+
+        Listed environments are a part each, in their own units, so that gains in one cannot hide a fall in another.
+        """
+        played = self.mixture.play(self.assignments[share], policy)
+        self.mixture.each(lambda env, runner: runner.without_failures([m for m in played if m.assignment.env == env]))
+        rewards = list(zip([meta.assignment.env for meta in played], last_rewards(played), strict=True))
+        scores: Scores = {REWARD: [reward and reward * self._scales.get(env, 1.0) for env, reward in rewards]}
+        for label in filter(None, self.mixture.runners):
+            scores[reward_on(label)] = [reward if env == label else None for env, reward in rewards]
         if self.questions:
-            thinking = self.runner.prompter.settings.prompts.thinking_tokens
+            thinking = self.mixture.first.prompter.settings.prompts.thinking_tokens
             scores[GENERAL] = score_questions(self.questions[share], policy, thinking)
         return scores
 
@@ -86,12 +106,13 @@ class Holdout:
         falls = [measure_fall(part, best[part], now[part], self.settings.threshold) for part in now]
         if not falls[0].confirmed:
             return falls
-        categories = [self.runner.environment.category(assignment.tasks[0]) for assignment in self.assignments]
-        for category in sorted(set(categories)) if len(set(categories)) > 1 else ():
+        runners = self.mixture.runners
+        categories = [heading(a.env, runners[a.env].environment.category(a.tasks[0])) for a in self.assignments]
+        for category in sorted(set(categories) - set(runners)) if len(set(categories)) > 1 else ():
             theirs = [
                 [s for s, c in zip(side[REWARD], categories, strict=True) if c == category] for side in (best, now)
             ]
-            fall = measure_fall(f"reward on {category}", theirs[0], theirs[1], self.settings.threshold)
+            fall = measure_fall(reward_on(category), theirs[0], theirs[1], self.settings.threshold)
             if fall.confirmed:
                 falls.append(fall)
         return falls

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -12,9 +12,18 @@ from mage.evaluation.scores import half_width
 from mage.evaluation.verdict import Verdict, judge
 from mage.report.sampling import Point, TranscriptSample
 from mage.runs.folder import METRICS, TRANSCRIPTS, RunFolder, read_config
+from mage.training.metrics import rows_on
 
 Json = dict[str, Any]
 RECENT_UPDATES = 10
+
+
+def _completed(results: Json | None) -> Json | None:
+    """An untrained row of a comparison has its own scores alone, and an older run lacks the later keys."""
+    if not results:
+        return None
+    untrained = {"update": 0, "before": results["after"], "controls": {}, "gain_over": {}, "samples": {}}
+    return untrained | {"reflections": [], "diagnosis": []} | results
 
 
 @dataclass(frozen=True)
@@ -29,11 +38,21 @@ class ReportedRun:
 
     @classmethod
     def read(cls, folder: RunFolder, name: str) -> "ReportedRun":
-        if results := folder.results():
-            # An untrained row of a comparison has its own scores alone, and an older run lacks the later keys.
-            untrained = {"update": 0, "before": results["after"], "controls": {}, "gain_over": {}, "samples": {}}
-            results = untrained | {"reflections": [], "diagnosis": []} | results
-        return cls(name, folder, *read_config(folder.path), list(folder.rows(METRICS)), results)
+        return cls(name, folder, *read_config(folder.path), list(folder.rows(METRICS)), _completed(folder.results()))
+
+    @cached_property
+    def parts(self) -> list["ReportedRun"]:
+        """Each of several environments, as if it were a run that is named by its label."""
+        return [
+            replace(
+                self,
+                name=label,
+                recipe=self.recipe.on(label),
+                metrics=rows_on(label, self.metrics),
+                results=_completed(self.results and self.results["by_env"][label]),
+            )
+            for label in filter(None, self.recipe.env_weights)
+        ]
 
     @cached_property
     def verdict(self) -> Json:
@@ -104,10 +123,11 @@ class ReportedRun:
 
     def transcripts(self, budget: int) -> TranscriptSample:
         sample = TranscriptSample(budget)
-        if self.results:
-            for stage, row in self.results["samples"].items():
-                if row["episodes"]:  # none, if the system failed at once
-                    sample.add({**row, "update": self.results["update"] if stage == "after" else 0, "test": True})
+        for label, results in [(part.name, part.results) for part in self.parts] or [("", self.results)]:
+            for stage, row in results["samples"].items() if results else ():
+                if results and row["episodes"]:  # none, if the system failed at once
+                    update = results["update"] if stage == "after" else 0
+                    sample.add({**row, "env": label, "update": update, "test": True})
         sample.add_log(self.folder.path / TRANSCRIPTS)
         return sample
 

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import cycle
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 from mage.config.rollout import EvolutionSettings
 from mage.core.errors import InputError
 from mage.envs.protocol import Environment, Opponent
-from mage.rollout.mix import Mix
+from mage.rollout.mix import Mix, resolve_mix
+from mage.rollout.runner import Runner
 
 
 def _rounded(share: float, count: int) -> int:
@@ -49,6 +50,11 @@ class Pool:
         self.mix = mix
         if settings.enabled:
             self._settle([self._named(founder) for founder in _founders(mix, settings.size)])
+
+    @classmethod
+    def of(cls, runner: Runner) -> Self:
+        environment, population = runner.environment, runner.settings.population
+        return cls(environment, resolve_mix(environment, population), population.evolution)
 
     def _named(self, opponent: Opponent) -> Opponent:
         self._born += 1

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from hashlib import sha256
 from pathlib import Path
@@ -16,6 +16,7 @@ from mage.core.errors import InputError
 from mage.core.keys import derive
 from mage.envs.protocol import Environment, Split, Task
 from mage.rollout.mix import Mix, opponent_at
+from mage.rollout.mixture import Mixture
 from mage.rollout.trajectory import Assignment
 
 
@@ -66,6 +67,22 @@ class TrainingTasks:
             switches = episodes > 1 and rng.random() < self._settings.population.switch_probability
             tasks = _switching(task, episodes, rng.randint(2, episodes) if switches else None, mix, rng)
             assignments += [Assignment(tasks, chance, derive(chance, "member", n), group) for n in range(members)]
+        return assignments
+
+
+class MixedTasks:
+    """Each group draws its environment by key, and is then what it would be with that environment alone."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+        self._tasks = mixture.each(lambda _, runner: TrainingTasks(runner.environment, runner.settings))
+
+    def groups(self, key: int, groups: Iterable[int], members: int, mixes: Mapping[str, Mix]) -> list[Assignment]:
+        assignments = []
+        for group in groups:
+            label = self._mixture.draw(derive(key, group, "environment"))
+            own = self._tasks[label].groups(key, [group], members, mixes[label])
+            assignments += [replace(each, env=label) for each in own]
         return assignments
 
 

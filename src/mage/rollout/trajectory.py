@@ -19,6 +19,8 @@ class Assignment:
     group: int = 0
     memories: Sequence[Memory] | None = None
     """For a control: the memory to play each episode with, in place of the agent's own."""
+    env: str = ""
+    """In a mixture of several environments, the label of the one that it is for."""
 
 
 @dataclass(slots=True)

@@ -13,8 +13,9 @@ def _call(call: Call) -> dict[str, Any]:
     return row if call.reply.text.strip() == call.text else row | {"reply": call.reply.text}
 
 
-def transcript_row(meta: MetaEpisode, environment: Environment) -> dict[str, Any]:
+def transcript_row(meta: MetaEpisode, environment: Environment, label: str = "") -> dict[str, Any]:
     return {
+        **({"env": label} if label else {}),
         "group": meta.assignment.group,
         "category": environment.category(meta.task),
         "item": meta.task.item,

@@ -1,7 +1,7 @@
-"""Build the runner of a recipe: its environment, the agent's prompter, and the opponents that are players."""
+"""Build the runners of a recipe: each has an environment, the agent's prompter, and the opponents that are players."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
 from mage.config.agent import WINDOW_ONLY
@@ -10,13 +10,14 @@ from mage.config.model import ModelSettings
 from mage.config.recipe import Recipe
 from mage.config.rollout import OpponentSettings
 from mage.core.errors import InputError
-from mage.envs.objects import EnvironmentObject
+from mage.envs.objects import Given, named_by
 from mage.envs.protocol import Environment
 from mage.envs.registry import import_class, load, make_environment
 from mage.envs.supervised import supervise
 from mage.envs.supervisor import Supervisor
 from mage.models.remote.budget import Budget
 from mage.rollout.mix import roster
+from mage.rollout.mixture import Mixture, blaming
 from mage.rollout.runner import Player, Runner
 from mage.rollout.scripted import class_player
 from mage.runs.policies import make_policy, make_prompter, stored_agent
@@ -41,7 +42,7 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
     plain = WINDOW_ONLY | {"memory.playbook_from": None}
     if defined.player:
         prompter = make_prompter(amend(recipe, plain | {"memory.mode": "none"}).agent, rules)
-        supervisor = supervise(environment, recipe.env.name, recipe.env.timeout).supervisor
+        supervisor = supervise(environment, recipe.only_env.name, recipe.only_env.timeout).supervisor
         return Player(class_player(_class_instance(name, defined, supervisor), prompter), prompter)
     settings = amend(recipe, plain | {"memory.mode": "history", "prompts.brief": False, "prompts.folder": None}).agent
     model = ModelSettings(name=str(defined.model), base_url=defined.base_url, device=recipe.model.device)
@@ -51,10 +52,33 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
 
 @contextmanager
 def open_runner(
-    recipe: Recipe, budget: Budget | None = None, with_players: bool = True, given: EnvironmentObject | None = None
+    recipe: Recipe, budget: Budget | None = None, with_players: bool = True, given: Given = ()
 ) -> Iterator[Runner]:
+    """For a recipe with one environment."""
+    env, recipe = recipe.only_env, recipe.on("")
     budget = budget or Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with closing(make_environment(recipe.env, recipe.language, given)) as environment:
+    with closing(make_environment(env, recipe.language, named_by(env, given))) as environment:
         names = [opponent.name for opponent in roster(environment, recipe.population) if not opponent.scripted]
         players = {name: _player(name, recipe, environment, budget) for name in names if with_players}
         yield Runner(environment, make_prompter(recipe.agent, environment.rules), recipe.rollout, players)
+
+
+@contextmanager
+def open_mixture(
+    recipe: Recipe, budget: Budget | None = None, with_players: bool = True, given: Given = ()
+) -> Iterator[Mixture]:
+    budget = budget or Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
+    with ExitStack() as opened:
+        runners = {}
+        for label in recipe.env_weights:
+            with blaming(label):
+                runners[label] = opened.enter_context(open_runner(recipe.on(label), budget, with_players, given))
+        yield Mixture(runners, recipe.env_weights)
+
+
+def environment_versions(mixture: Mixture) -> dict[str, str]:
+    environments = [runner.environment for runner in mixture.runners.values()]
+    return {
+        "environment": "; ".join(str(each.version) for each in environments),
+        "data": "; ".join(each.data_version for each in environments if each.data_version) or "none",
+    }

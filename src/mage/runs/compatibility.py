@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mage.config.base import given_values, validate
-from mage.config.layers import lookup, merge
+from mage.config.layers import lookup, merge, opponents_in
 from mage.config.loading import Origin
 from mage.config.model import STARTER
 from mage.config.paths import map_texts, same_file
@@ -20,6 +20,8 @@ from mage.runs.folder import find_checkpoint, read_config
 MAY_CHANGE = (
     "description",
     "env.timeout",
+    "envs.*.base_url",
+    "envs.*.timeout",
     "eval.*",
     "guard.action",
     "logging.*",
@@ -63,6 +65,8 @@ def _changes(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             yield from _changes(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif key == "envs" and len(old) == len(new):
+        yield from _changes(dict(enumerate(old)), dict(enumerate(new)), key)
     elif not _alike(old, new):
         yield key, old, new
 
@@ -107,7 +111,8 @@ def continued(stored: Recipe, began_from: str | None, asked: Recipe, origin: Ori
     if origin.shipped not in (None, began_from) and not alike:
         return asked
     # A stored file never grants the right to run code.
-    always = {"env": {"name": asked.env.name}, "model": {"trust_remote_code": asked.model.trust_remote_code}}
+    code: Settings = {"env": {"name": asked.env.name}} if asked.env else {"envs": _json(asked)["envs"]}
+    always = code | {"model": {"trust_remote_code": asked.model.trust_remote_code}}
     try:
         return validate(Recipe, merge(merge(_json(stored), origin.own), always))
     except InputError:  # the user's keys contradict the run's
@@ -137,8 +142,8 @@ def pin_latest(recipe: Recipe, resumed: Recipe | None = None) -> Recipe:
     _refuse_keys(recipe, resumed)
     settings, earlier = given_values(recipe), _json(resumed or recipe)
     places = [(settings.get("training", {}), earlier["training"], "start_from")]
-    for name, opponent in (lookup(settings, "population.opponents") or {}).items():
-        places.append((opponent, earlier["population"]["opponents"].get(name, {}), "checkpoint"))
+    for place, opponent in opponents_in(settings).items():
+        places.append((opponent, opponents_in(earlier).get(place, {}), "checkpoint"))
     for section, before, key in places:
         if section.get(key) == "latest":
             pinned = before.get(key) not in (None, "latest")

@@ -4,6 +4,7 @@ Nothing here reads what an environment says. It uses only sizes: of rewards, act
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
@@ -153,6 +154,14 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
 
 def _under(recipe: Recipe, values: Values) -> Recipe:
     return amend(recipe, {key: value for key, value in values.items() if not given(recipe, key)})
+
+
+def with_env_scales(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recipe:
+    """Give several environments' rewards a spread of 1, so that one floor and one penalty suit them all."""
+    if len(surveys) == 1:
+        return recipe
+    scales = {label: _rounded(1 / survey.spread) for label, survey in surveys.items() if survey.spread}
+    return amend(recipe, {"credit.env_scales": scales | recipe.credit.env_scales})
 
 
 def derived(recipe: Recipe, survey: Survey, model: Pretrained | None, source: Recipe | None = None) -> Recipe:

@@ -7,11 +7,12 @@ from typing import Any
 from mage.config.base import Settings, dotted_keys, given
 from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
-from mage.runs.defaults import Pretrained, derived
+from mage.runs.defaults import Pretrained, derived, with_env_scales
 from mage.runs.folder import find_checkpoint, read_config
 from mage.runs.policies import make_prompter
-from mage.training.survey import survey
+from mage.training.survey import combined, survey
 
 
 def _pretrained(settings: ModelSettings, config: Any) -> Pretrained | None:
@@ -24,19 +25,23 @@ def _pretrained(settings: ModelSettings, config: Any) -> Pretrained | None:
     return Pretrained(config.num_hidden_layers, config.hidden_size, on_cpu)
 
 
-def derived_recipe(runner: Runner, recipe: Recipe, model_config: Any = None) -> Recipe:
+def derived_recipe(mixture: Mixture, recipe: Recipe, model_config: Any = None) -> Recipe:
     if not recipe.derive or not (recipe.training.updates or recipe.warm_start.steps):
         return recipe
     source = read_config(find_checkpoint(recipe.training.start_from).path)[0] if recipe.training.start_from else None
-    return derived(
-        recipe, survey(runner, recipe.warm_start.reflect_hook), _pretrained(recipe.model, model_config), source
-    )
+    surveys = mixture.trained.each(lambda _, runner: survey(runner, recipe.warm_start.reflect_hook))
+    recipe = with_env_scales(recipe, surveys)
+    overall = combined(surveys, mixture.weights, recipe.credit.env_scales)
+    return derived(recipe, overall, _pretrained(recipe.model, model_config), source)
 
 
-def under_recipe(runner: Runner, recipe: Recipe) -> Runner:
-    if recipe.agent != runner.prompter.settings:
-        runner = replace(runner, prompter=make_prompter(recipe.agent, runner.environment.rules))
-    return replace(runner, settings=recipe.rollout)
+def under_recipe(mixture: Mixture, recipe: Recipe) -> Mixture:
+    def changed(label: str, runner: Runner) -> Runner:
+        if recipe.agent != runner.prompter.settings:
+            runner = replace(runner, prompter=make_prompter(recipe.agent, runner.environment.rules))
+        return replace(runner, settings=recipe.on(label).rollout)
+
+    return mixture.with_runners(changed)
 
 
 def derived_values(asked: Recipe, recipe: Recipe) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from typing import Any
 from mage.agent.policy import Policy
 from mage.config.recipe import Recipe
 from mage.core.progress import Progress
+from mage.evaluation.overall import overall_results
 from mage.models.local.model import LocalModel
 from mage.models.local.weights import load_weights
 from mage.models.remote.budget import BudgetSpentError
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
 from mage.runs.checkpoint import WEIGHTS
 from mage.runs.folder import METRICS, RunFolder
@@ -19,8 +21,13 @@ from mage.runs.results import Policies, final_results
 from mage.runs.shared_play import SharedRunner
 from mage.training.cluster import Cluster
 from mage.training.collector import Server
+from mage.training.metrics import rows_on
 
 KEPT_PLAYS = "scoring"
+
+
+def _naming(label: str, progress: Progress) -> Progress:
+    return lambda stage, *steps: progress(f"{stage} {label}".strip(), *steps)
 
 
 @dataclass(frozen=True)
@@ -62,13 +69,18 @@ class FinalScoring:
         assert last
         return last.update, (last.path / WEIGHTS).stat().st_mtime_ns
 
-    def complete(self, runner: Runner, versions: Mapping[str, Any], progress: Progress) -> None:
+    def complete(self, mixture: Mixture, versions: Mapping[str, Any], progress: Progress) -> None:
         update, written = self.cluster.on_leader(self._newest)
-        scored, kept = repr((update, written, self.recipe.eval, versions)), self.folder.path / KEPT_PLAYS
-        shared = SharedRunner(**vars(runner), cluster=self.cluster, folder=kept, scored=scored)
-        rows = list(self.folder.rows(METRICS))
+        rows, policies, kept = list(self.folder.rows(METRICS)), self._policies(update), self.folder.path / KEPT_PLAYS
+
+        def score(label: str, runner: Runner) -> dict[str, Any]:
+            scored = repr((update, written, self.recipe.eval, versions, label))
+            shared = SharedRunner(**vars(runner), cluster=self.cluster, folder=kept, scored=scored)
+            own_rows = [row for row in rows_on(label, rows) if row["episodes"]]
+            return final_results(runner, shared, self.recipe, policies, update, own_rows, _naming(label, progress))
+
         try:
-            results = final_results(runner, shared, self.recipe, self._policies(update), update, rows, progress)
+            results = overall_results(mixture.each(score), mixture.weights)
         except BudgetSpentError as error:
             raise BudgetSpentError(f"{error} Training is saved and unscored. Raise it and --resume.") from None
         self.cluster.on_leader(partial(self.folder.write_results, results))

@@ -14,15 +14,14 @@ from mage.config.model import STARTER
 from mage.config.names import short_name
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError
-from mage.envs.objects import EnvironmentObject
+from mage.envs.objects import Given
 from mage.evaluation.guard import Holdout
 from mage.evaluation.suite import Suite
 from mage.models.remote.budget import Budget
-from mage.rollout.mix import resolve_mix
+from mage.rollout.mixture import Mixture
 from mage.rollout.pool import Pool
-from mage.rollout.runner import Runner
-from mage.rollout.schedule import TrainingTasks
-from mage.runs.assembly import open_runner
+from mage.rollout.schedule import MixedTasks
+from mage.runs.assembly import open_mixture
 from mage.runs.compatibility import check_resumable, continued, pin_latest, shipped_recipe
 from mage.runs.deriving import derived_recipe, under_recipe
 from mage.runs.folder import CONFIG, RUNS, SCORED, RunFolder, is_checkpoint, read_config
@@ -47,7 +46,7 @@ def choose_folder(recipe: str | Path, out: str | Path | None, resume: bool) -> P
     return RUNS / f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
-def check_trainable(runner: Runner, recipe: Recipe) -> None:
+def check_trainable(mixture: Mixture, recipe: Recipe) -> None:
     """Find bad input now, not after the model has loaded or the run has ended."""
     if recipe.model.base_url:
         raise InputError("A served model cannot be trained. Remove model.base_url, or use mage eval.")
@@ -55,11 +54,14 @@ def check_trainable(runner: Runner, recipe: Recipe) -> None:
         raise InputError("Training does not use eval.save_playbook. Give it to mage eval --checkpoint afterwards.")
     credit_rule(recipe.credit)
     loss_fn(recipe.loss)
-    TrainingTasks(runner.environment, recipe.rollout)
-    Pool(runner.environment, resolve_mix(runner.environment, recipe.population), recipe.population.evolution)
-    Suite(runner, recipe.eval).check()
+    trained = mixture.trained
+    if unknown := [label for label in recipe.credit.env_scales if recipe.envs and label not in mixture.runners]:
+        raise InputError(f"credit.env_scales: no entry has the label {unknown[0]!r}. They are {recipe.env_title}.")
+    MixedTasks(trained)
+    trained.each(lambda _, runner: Pool.of(runner))
+    mixture.each(lambda _, runner: Suite(runner, recipe.eval).check())
     if recipe.guard.every:
-        Holdout(runner, recipe.guard)
+        Holdout(trained, recipe.guard, recipe.credit.env_scales)
 
 
 def _check_folder(folder: RunFolder, recipe: Recipe, resume: bool) -> None:
@@ -83,7 +85,7 @@ def run_training(
     resume: bool,
     listeners: Listeners,
     origin: Origin | None = None,
-    given: EnvironmentObject | None = None,
+    given: Given = (),
 ) -> RunFolder:
     """With no `origin`, every key that was given counts as the user's own."""
     folder, origin = RunFolder(path), origin or Origin(None, given_values(recipe))
@@ -99,15 +101,15 @@ def run_training(
         _check_folder(folder, recipe, resume)
     prompted_from = with_stored_files(recipe, folder) if stored else recipe
     stop, budget = StopSignal(), Budget(recipe.serving.max_requests, recipe.serving.max_tokens)
-    with stop.listening(), open_runner(prompted_from, budget, given=given) as runner:
+    with stop.listening(), open_mixture(prompted_from, budget, given=given) as mixture:
         if stored:
-            warn_of_edits(recipe, runner.prompter, folder)
-        check_trainable(runner, recipe)
+            warn_of_edits(recipe, mixture, folder)
+        check_trainable(mixture, recipe)
         with stop.deferred():  # an import cannot be broken off cleanly
             from mage.runs.run import Run  # imports torch, which takes seconds
 
-        settings = recipe if stored else derived_recipe(runner, recipe)
+        settings = recipe if stored else derived_recipe(mixture, recipe)
         if settings != recipe:
-            runner = under_recipe(runner, settings)
-        run = Run(settings, runner, folder, budget, listeners, stop, began_from)
+            mixture = under_recipe(mixture, settings)
+        run = Run(settings, mixture, folder, budget, listeners, stop, began_from)
         return run.complete(lambda each: _check_folder(each, recipe, resume))

@@ -1,5 +1,6 @@
 """Send each update's row to TensorBoard and Weights & Biases."""
 
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -20,7 +21,7 @@ Logger = Callable[[int, dict[str, float]], None]
 
 def scalars(value: Any, name: str = "") -> dict[str, float]:
     """The numbers in a row, named by their path. Lists count from 1, as episodes do."""
-    if name in _NOT_CURVES:
+    if re.sub(r"^by_env/[^/]+/", "", name) in _NOT_CURVES:
         return {}
     if isinstance(value, Mapping | list):
         parts = value.items() if isinstance(value, Mapping) else enumerate(value, 1)

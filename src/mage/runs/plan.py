@@ -21,7 +21,7 @@ from mage.models.local.loading import add_lora, explained, load_config, skeleton
 from mage.models.local.starter import starter_config, train_tokenizer
 from mage.rollout.runner import Player, Runner
 from mage.rollout.scripted import Script, random_action
-from mage.runs.assembly import open_runner
+from mage.runs.assembly import open_mixture
 from mage.runs.compatibility import pin_latest, starting_point
 from mage.runs.deriving import derived_recipe, derived_values, under_recipe
 from mage.runs.footprint import Footprint, estimate
@@ -29,7 +29,7 @@ from mage.runs.launch import check_trainable
 from mage.runs.policies import stored_agent
 from mage.runs.run import check_context
 from mage.training.cluster import Cluster, warn_of_idle_ranks, world_size
-from mage.training.warm_start import Demonstrations
+from mage.training.warm_start import corpus
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def _gigabytes(size: float) -> str:
     return f"{size / 1e9:.1f} GB"
 
 
-def _with_stand_ins(runner: Runner) -> Runner:
+def _with_stand_ins(_label: str, runner: Runner) -> Runner:
     """Check that the opponents can be found, and let scripts play in place of models."""
     opponents = runner.settings.population.opponents
     for defined in opponents.values():
@@ -91,22 +91,23 @@ def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
     chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
     retrieves = recipe.memory.rule_name == "retrieval"
     plain = (WINDOW_ONLY if retrieves else {}) | ({"memory.playbook_from": None} if chooses else {})
-    with open_runner(amend(recipe, plain), with_players=False) as runner:
-        runner = _with_stand_ins(runner)
-        check_trainable(runner, recipe)
+    with open_mixture(amend(recipe, plain), with_players=False) as mixture:
+        mixture = mixture.with_runners(_with_stand_ins)
+        check_trainable(mixture, recipe)
         is_starter = recipe.model.name == STARTER
         config, tokenizer = (None, None) if is_starter else _pretrained(recipe.model)
         if is_starter or config:
-            recipe = derived_recipe(runner, recipe, config)
-            runner = under_recipe(runner, amend(recipe, plain))
+            recipe = derived_recipe(mixture, recipe, config)
+            mixture = under_recipe(mixture, amend(recipe, plain))
         settings, source = recipe.model, starting_point(recipe)
         if is_starter and source:
             config, tokenizer = _pretrained(settings.model_copy(update={"name": str(source.path)}))
         elif is_starter:
-            tokenizer = train_tokenizer(Demonstrations(runner, recipe.learning).texts(), settings.starter)
+            tokenizer = train_tokenizer(corpus(mixture.trained, recipe.learning), settings.starter)
             config = starter_config(settings.starter, len(tokenizer))
         if config and tokenizer:
-            check_context(runner, Chat(tokenizer), settings.context_limit(config.get_text_config()))
+            chat, limit = Chat(tokenizer), settings.context_limit(config.get_text_config())
+            mixture.each(lambda _, runner: check_context(runner, chat, limit))
     return recipe, config
 
 
@@ -135,9 +136,12 @@ def plan(recipe: Recipe) -> dict[str, Any]:
     warn_of_idle_ranks(ranks, training.groups)
     layout = "" if ranks == 1 else "s, sharded" if training.sharding == "fsdp" else "s, replicated"
     lines = [
-        f"The recipe is valid: {training.updates} updates on {recipe.env.name}, each of {training.groups} groups of "
+        f"The recipe is valid: {training.updates} updates on {recipe.env_title}, each of {training.groups} groups of "
         f"{training.batch_size} meta-episodes, on {ranks} {'GPU' if on_gpu else 'CPU'} rank{layout}."
     ]
+    if len(weights := recipe.env_weights) > 1:
+        shares = (f"{label} {weight:.1%}" if weight else f"{label} held out" for label, weight in weights.items())
+        lines.append(f"Shares of the groups: {', '.join(shares)}.")
     if found := [f"{key}={json.dumps(value)}" for key, value in derived_values(asked, recipe).items()]:
         lines.append(f"Derived from the environment and the model: {' '.join(found)}")
     if config:

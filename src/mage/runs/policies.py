@@ -21,9 +21,10 @@ from mage.config.model import STARTER, ModelSettings, ServingSettings
 from mage.config.paths import paths_from, relocated, same_file
 from mage.config.stored import implied_settings, stored_paths
 from mage.core.atomic import encode, to_json
-from mage.core.errors import InputError
+from mage.core.errors import InputError, suggest
 from mage.models.remote.budget import Budget
 from mage.plugins import built_in
+from mage.rollout.mixture import Mixture
 from mage.runs.checkpoint import MANIFEST, WEIGHTS, WRITER
 from mage.runs.folder import find_checkpoint
 from mage.runs.versions import read_json, stamped
@@ -35,6 +36,8 @@ PROMPTS = "prompts"
 PLAYBOOK, PLAYBOOKS = "playbook.md", "playbooks"
 
 A = TypeVar("A", bound=AgentSettings)
+Rules = str | dict[str, str]
+"""An environment's rules, or those of several, by label."""
 
 
 def _encoder(name: str) -> Embed:
@@ -73,7 +76,12 @@ def make_policy(
     return load_pretrained(model, precision, trainable=False).at(temperature)
 
 
-def write_agent(folder: Path, prompter: Prompter, model: ModelSettings) -> None:
+def rules_of(mixture: Mixture) -> Rules:
+    rules = {label: runner.prompter.rules for label, runner in mixture.runners.items()}
+    return rules.get("", rules)
+
+
+def write_agent(folder: Path, prompter: Prompter, model: ModelSettings, rules: Rules | None = None) -> None:
     """All that playing needs besides weights, so that a stored agent does without its environment and your files."""
     settings = prompter.settings.model_dump(mode="json")
     settings["prompts"]["folder"] = None
@@ -82,7 +90,7 @@ def write_agent(folder: Path, prompter: Prompter, model: ModelSettings) -> None:
         (folder / PROMPTS / name).write_bytes(encode(text))
     if prompter.settings.memory.playbook_from:
         settings["memory"]["playbook_from"] = _write_playbooks(folder, prompter)
-    content = {"rules": prompter.rules, "settings": settings, "model": model.model_dump(mode="json")}
+    content = {"rules": rules or prompter.rules, "settings": settings, "model": model.model_dump(mode="json")}
     memory = prompter.settings.memory
     content["paths"] = paths_from(folder, {"model": model.name, "encoder": memory.embedding_model, "rule": memory.rule})
     (folder / AGENT_FILE).write_bytes(encode(to_json(stamped(content), indent=1)))
@@ -100,7 +108,7 @@ def _write_playbooks(folder: Path, prompter: Prompter) -> str:
 
 class _AgentFile(Settings):
     format_version: int
-    rules: str
+    rules: Rules
     settings: AgentSettings
     model: ModelSettings
 
@@ -110,9 +118,23 @@ class StoredAgent:
     """A checkpoint or an export."""
 
     path: Path
-    rules: str
+    rules: Rules
     settings: AgentSettings
     model: ModelSettings
+
+    def rules_for(self, env: str | None) -> str:
+        """`env` is a label, which an agent that knows several environments needs."""
+        if isinstance(self.rules, str):
+            if env is not None:
+                raise InputError(f"{self.path} has one environment's rules, so there is none to choose. Leave out env.")
+            return self.rules
+        if env is None:
+            raise InputError(
+                f"{self.path} has the rules of {', '.join(self.rules)}. Choose one with env=LABEL, or give rules."
+            )
+        if (rules := {label.lower(): text for label, text in self.rules.items()}.get(str(env).lower())) is None:
+            raise InputError(f"{self.path} has no environment {env!r}. {suggest(str(env), self.rules)}")
+        return rules
 
     def check_rule_is_asked_for(self, overrides: Mapping[str, Any], asked: str | None = None) -> None:
         """A stored name never grants the right to run code. The caller must name the rule too, or replace it."""

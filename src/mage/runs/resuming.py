@@ -5,14 +5,14 @@ from pathlib import Path
 
 from mage.agent.memory import Memory
 from mage.agent.playbook import load_library, load_playbook
-from mage.agent.prompter import Prompter
 from mage.agent.template_files import MAX_TEMPLATE_BYTES, own_templates, trimmed
 from mage.config.agent import AGENT_FILE
 from mage.config.files import read_text
 from mage.config.loading import amend
 from mage.config.recipe import Recipe
+from mage.rollout.mixture import Mixture
 from mage.runs.folder import RunFolder
-from mage.runs.policies import PLAYBOOK, PLAYBOOKS, PROMPTS
+from mage.runs.policies import PLAYBOOK, PLAYBOOKS, PROMPTS, rules_of
 from mage.runs.versions import read_json
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,9 @@ def _playbooks(source: str) -> list[Memory]:
     return load_library(path) if path.is_dir() else [load_playbook(path)]
 
 
-def warn_of_edits(recipe: Recipe, prompter: Prompter, folder: RunFolder) -> None:
-    """`prompter` was made from the stored files."""
+def warn_of_edits(recipe: Recipe, mixture: Mixture, folder: RunFolder) -> None:
+    """The mixture's prompters were made from the stored files."""
+    prompter = mixture.first.prompter
     if not (newest := folder.newest_checkpoint(quietly=True)):
         return
     own = own_templates(Path(recipe.prompts.folder).expanduser(), prompter.templates) if recipe.prompts.folder else {}
@@ -48,5 +49,5 @@ def warn_of_edits(recipe: Recipe, prompter: Prompter, folder: RunFolder) -> None
     source, stored = recipe.memory.playbook_from, prompter.settings.memory.playbook_from
     if source and stored and Path(source).expanduser().exists() and _playbooks(source) != _playbooks(stored):
         log.warning(f"The playbook {source} has changed, and the run keeps its own copy. {_ADVICE}")
-    if read_json(newest.path / AGENT_FILE).get("rules") != prompter.rules:
+    if read_json(newest.path / AGENT_FILE).get("rules") != rules_of(mixture):
         log.warning("The environment's rules have changed since the run was saved. It goes on with the new ones.")

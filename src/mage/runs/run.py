@@ -25,20 +25,22 @@ from mage.models.local.loading import blank_starter, choose_device, load_pretrai
 from mage.models.local.model import LocalModel
 from mage.models.local.weights import load_weights
 from mage.models.remote.budget import Budget
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
+from mage.runs.assembly import environment_versions
 from mage.runs.checkpoint import WEIGHTS, Checkpoint
 from mage.runs.compatibility import starting_point
 from mage.runs.final_scoring import FinalScoring
 from mage.runs.folder import CONFIG, REPORT, RESULTS, RunFolder, config_text, read_config
 from mage.runs.listeners import Listeners
 from mage.runs.loggers import open_loggers
-from mage.runs.policies import write_agent
+from mage.runs.policies import rules_of, write_agent
 from mage.runs.storage import FolderStorage
 from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
 from mage.training.collector import Server
 from mage.training.loop import Hooks, Trainer
 from mage.training.stopping import StopSignal
-from mage.training.warm_start import Demonstrations
+from mage.training.warm_start import corpus
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +75,7 @@ def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
 @dataclass
 class Run:
     recipe: Recipe
-    runner: Runner
+    mixture: Mixture
     folder: RunFolder
     budget: Budget
     listeners: Listeners
@@ -81,9 +83,8 @@ class Run:
     shipped_recipe: str | None = None
 
     def __post_init__(self) -> None:
-        environment = self.runner.environment
         self.versions = {name: version(name) for name in _PACKAGES}
-        self.versions |= {"environment": environment.version, "data": environment.data_version or "none"}
+        self.versions |= environment_versions(self.mixture)
         if (guard := self.recipe.guard).every and guard.questions:
             self.versions["questions"] = sha256(repr(read_questions(Path(guard.questions))).encode()).hexdigest()[:12]
         if self.shipped_recipe:
@@ -109,7 +110,7 @@ class Run:
             return load_pretrained(*settings)
         if source:
             return blank_starter(source.path, *settings)
-        return new_starter(Demonstrations(self.runner, recipe.learning).texts(), *settings)
+        return new_starter(corpus(self.mixture.trained, recipe.learning), *settings)
 
     def _newest_update(self) -> int | None:
         if not (newest := self.folder.newest_checkpoint()):
@@ -146,7 +147,7 @@ class Run:
 
     def _describe_agent(self, model: LocalModel, stage: Path) -> None:
         (stage / CONFIG).write_bytes(encode(config_text(self.recipe, self.versions, stage)))
-        write_agent(stage, self.runner.prompter, self.recipe.model)
+        write_agent(stage, self.mixture.first.prompter, self.recipe.model, rules_of(self.mixture))
         if self.recipe.model.name == STARTER:
             model.network.config.save_pretrained(stage)
             model.chat.tokenizer.save_pretrained(stage)
@@ -163,9 +164,10 @@ class Run:
         with closing(cluster.on_all(connect)) as sampler:
             yield sampler.synchronised
 
-    def _warn_of_alike_tasks(self) -> None:
-        if self.recipe.episodes > 1 and not tasks_differ(self.runner, Suite(self.runner, self.recipe.eval).assignments):
-            log.warning(f"In random play, every task went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
+    def _warn_of_alike_tasks(self, label: str, runner: Runner) -> None:
+        if self.recipe.episodes > 1 and not tasks_differ(runner, Suite(runner, self.recipe.eval).assignments):
+            where = f" of {label}" if label else ""
+            log.warning(f"In random play, every task{where} went the same way. {FINDINGS['nothing-to-adapt-to'][1]}")
 
     def _train(self, cluster: Cluster) -> LocalModel | None:
         """Returns the model, unless it is sharded, and so of no use to a rank that plays alone."""
@@ -180,7 +182,7 @@ class Run:
             load_weights(model.network, start_from.path / WEIGHTS)
         if recipe.training.freeze_writer:
             model = model.with_frozen_writer()
-        check_context(self.runner, model.chat, model.context_tokens)
+        self.mixture.each(lambda _, runner: check_context(runner, model.chat, model.context_tokens))
         with ExitStack() as stack:
             server = stack.enter_context(self._server(model, cluster))
             log_row = stack.enter_context(open_loggers(recipe, self.folder, cluster.leads))
@@ -191,10 +193,10 @@ class Run:
                 return self.listeners.updated(row)
 
             if not resume_from:
-                self._warn_of_alike_tasks()
+                self.mixture.trained.each(self._warn_of_alike_tasks)
             storage = FolderStorage(self.folder, recipe.training, partial(self._describe_agent, model))
             hooks = Hooks(server, updated, self.listeners.progress, budget, self.stop)
-            trainer = Trainer(self.runner, model, recipe.learning, storage, cluster, hooks)
+            trainer = Trainer(self.mixture.trained, model, recipe.learning, storage, cluster, hooks)
             trainer.run(resume_from.update if resume_from else None)
         return None if trainer.learner.sharded else model
 
@@ -204,4 +206,4 @@ class Run:
             model = self._model(self.folder.checkpoint(0))
         with self._server(model, cluster) as server:
             scoring = FinalScoring(self.recipe, self.folder, cluster, model, server)
-            scoring.complete(self.runner, self.versions, self.listeners.progress)
+            scoring.complete(self.mixture, self.versions, self.listeners.progress)

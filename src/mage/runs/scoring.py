@@ -15,12 +15,14 @@ from mage.core.atomic import write_text
 from mage.core.errors import InputError
 from mage.evaluation.diagnosis import diagnose
 from mage.evaluation.guard import Holdout, mean_score
+from mage.evaluation.overall import overall_results
 from mage.evaluation.suite import Evaluation, Suite
 from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
 from mage.rollout.transcripts import transcript_row
-from mage.runs.assembly import open_runner
+from mage.runs.assembly import environment_versions, open_runner
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.compatibility import check_same_holdout, pin_latest
 from mage.runs.folder import CONFIG, SCORED, TRANSCRIPTS, RunFolder, config_text, read_config
@@ -65,13 +67,13 @@ def recipe_of(stored: StoredAgent, recipe: RecipeSource | None, overrides: Mappi
     return stored.amended(read_config(stored.path)[0], overrides)
 
 
-def regression_test(runner: Runner, recipe: Recipe, policy: Policy, checkpoint: Checkpoint) -> dict[str, Any]:
+def regression_test(mixture: Mixture, recipe: Recipe, policy: Policy, checkpoint: Checkpoint) -> dict[str, Any]:
     run = RunFolder(checkpoint.path.parent.parent)
     guard = ((run.exists and run.newest_checkpoint()) or checkpoint).state()["guard"]
     if not guard["best"]:
         raise InputError("This run never scored its holdout, so there is no best. Train with guard.every above 0.")
     check_same_holdout(read_config(checkpoint.path)[0], recipe)
-    holdout = Holdout(runner, recipe.guard)
+    holdout = Holdout(mixture, recipe.guard, recipe.credit.env_scales)
     scores = holdout.score(policy)
     falls = holdout.falls(guard["best"], scores)
     return {
@@ -127,19 +129,21 @@ def check_storable(recipe: Recipe, folder: RunFolder) -> None:
         raise InputError(f"{folder.path} is not an empty folder. Use another --out.")
 
 
-def store(folder: RunFolder, runner: Runner, recipe: Recipe, policy: Policy, scored: Evaluation, who: str) -> None:
-    """Write a folder that a report reads as it does a run."""
-    tests = Suite(runner, recipe.eval).assignments
-    every = -(-len(tests) // _STORED_TRANSCRIPTS)
-    # An exact evaluation enumerates, and leaves no whole meta-episode to show.
-    played = scored.played[::every] or runner.play(tests[::every], policy)
-    rows = [
-        {"update": 0, "test": True, **transcript_row(meta, runner.environment)} for meta in played if not meta.failure
-    ]
-    versions = {"mage-rl": version("mage-rl"), "environment": runner.environment.version, SCORED: who}
+def store(
+    folder: RunFolder, mixture: Mixture, recipe: Recipe, policy: Policy, scored: Mapping[str, Evaluation], who: str
+) -> None:
+    """Write a folder that a report reads as it does a run. `scored` is by label."""
+    rows = []
+    for label, runner in mixture.runners.items():
+        tests = Suite(runner, recipe.eval).assignments
+        every = -(-len(tests) // _STORED_TRANSCRIPTS)
+        # An exact evaluation enumerates, and leaves no whole meta-episode to show.
+        played = scored[label].played[::every] or runner.play(tests[::every], policy)
+        rows += [transcript_row(meta, runner.environment, label) for meta in played if not meta.failure]
+    versions = {"mage-rl": version("mage-rl"), "environment": environment_versions(mixture)["environment"], SCORED: who}
     write_text(folder.path / CONFIG, config_text(recipe, versions, folder.path))
-    folder.append(TRANSCRIPTS, rows)
-    folder.write_results(results(recipe, scored))
+    folder.append(TRANSCRIPTS, [{"update": 0, "test": True, **row} for row in rows])
+    folder.write_results(overall_results({env: results(recipe, own) for env, own in scored.items()}, mixture.weights))
 
 
 def ceiling(recipe: Recipe) -> dict[str, float | None]:
@@ -147,6 +151,6 @@ def ceiling(recipe: Recipe) -> dict[str, float | None]:
         if values := Suite(runner, recipe.eval).ceilings:
             return asdict(values)
     raise InputError(
-        f"{recipe.env.name} has no exact ceilings for this mix. They need a small game, and opponents "
+        f"{recipe.only_env.name} has no exact ceilings for this mix. They need a small game, and opponents "
         "whose move probabilities are known. Choose those with eval.mix."
     )

@@ -1,6 +1,6 @@
 """Play an update's meta-episodes, each rank its share, and agree among ranks on whether to go on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -13,8 +13,8 @@ from mage.envs.failures import describe_error
 from mage.models.local.model import LocalModel
 from mage.models.remote.budget import BudgetSpentError
 from mage.rollout.mix import Mix
-from mage.rollout.runner import Runner
-from mage.rollout.schedule import TrainingTasks
+from mage.rollout.mixture import Mixture
+from mage.rollout.schedule import MixedTasks
 from mage.rollout.trajectory import Assignment, MetaEpisode
 from mage.training.cluster import Cluster
 from mage.training.sharding import gathered
@@ -29,16 +29,16 @@ _OVERRUN = 2  # episodes
 class Collector:
     def __init__(
         self,
-        runner: Runner,
+        mixture: Mixture,
         model: LocalModel,
         settings: LearningSettings,
         cluster: Cluster,
         stop: StopSignal,
         server: Server | None,
     ) -> None:
-        self.runner, self.model, self.settings, self.cluster, self.stop = runner, model, settings, cluster, stop
+        self.mixture, self.model, self.settings, self.cluster, self.stop = mixture, model, settings, cluster, stop
         self.server = server
-        self.tasks = TrainingTasks(runner.environment, runner.settings)
+        self.tasks = MixedTasks(mixture)
 
     def on_all_ranks(self, play: Callable[[], T]) -> T | None:
         """Play with whole weights. Returns None on every rank if any was interrupted or spent its cap."""
@@ -65,7 +65,7 @@ class Collector:
             policy = self.on_all_ranks(partial(self.server, update, temperature))
         return self.on_all_ranks(partial(play, policy)) if policy else None
 
-    def _assignments(self, update: int, mix: Mix) -> list[Assignment]:
+    def _assignments(self, update: int, mixes: Mapping[str, Mix]) -> list[Assignment]:
         """This rank's share. The last groups are those that overrun."""
         training = self.settings.training
         key = derive(self.settings.seed, "update", update)
@@ -73,17 +73,17 @@ class Collector:
         first_long = training.groups - int(training.overrun * training.groups)
         return [
             replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * _OVERRUN]) if each.group >= first_long else each
-            for each in self.tasks.groups(key, groups, training.batch_size, mix)
+            for each in self.tasks.groups(key, groups, training.batch_size, mixes)
         ]
 
-    def collect(self, update: int, mix: Mix) -> tuple[list[MetaEpisode], int]:
+    def collect(self, update: int, mixes: Mapping[str, Mix]) -> tuple[list[MetaEpisode], int]:
         """This rank's whole meta-episodes of an update, and the number that failed on all ranks."""
         training, cluster = self.settings.training, self.cluster
-        assignments = self._assignments(update, mix)
+        assignments = self._assignments(update, mixes)
 
         def play(policy: Policy) -> list[MetaEpisode]:
             with self.stop.immediate():  # playing changes no state, and waits for no other rank
-                return self.runner.play(assignments, policy)
+                return self.mixture.play(assignments, policy)
 
         if (played := self.with_policy(update, self.settings.sampling.temperature, play)) is None:
             if signals := list(filter(None, cluster.gather(self.stop.received))):
@@ -91,8 +91,9 @@ class Collector:
             raise StoppedError("Served opponents have reached serving.max_requests or serving.max_tokens.")
         own = [meta.failure_message for meta in played if meta.failure]
         failures = [message for messages in cluster.gather(own) for message in messages]
+        total = training.groups * training.batch_size
         try:
-            self.runner.check_failure_rate(len(failures), training.groups * training.batch_size, "".join(failures[:1]))
+            self.mixture.first.check_failure_rate(len(failures), total, "".join(failures[:1]))
         except RunError as error:
             raise StoppedError(str(error)) from None
         return [meta for meta in played if not meta.failure], len(failures)

@@ -1,10 +1,11 @@
 """Score the holdout during training, and act on the guard's verdict."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from mage.evaluation.guard import REWARD, Guard, Holdout, Scores, mean_score
+from mage.evaluation.guard import REWARD, Guard, Holdout, Scores, mean_score, reward_on
 from mage.training.collector import Collector
 from mage.training.learner import Learner
 from mage.training.patience import Patience
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 class HoldoutCheck:
     holdout: Holdout
     guard: Guard
-    patience: Patience
+    patience: Mapping[str, Patience]
     collector: Collector
     learner: Learner
     storage: Storage
@@ -52,7 +53,8 @@ class HoldoutCheck:
                     action, outcome = "stop", f" Cannot roll back to update {best}: {problem}."
             log.warning(f"Update {update}: regression on the holdout: {'; '.join(confirmed)}.{outcome}")
         if not any(fall.triggered for fall in falls) and update:
-            self.patience.judge(update - self.guard.best_update, scores[REWARD])
+            for label, patience in self.patience.items():
+                patience.judge(update - self.guard.best_update, scores[reward_on(label) if label else REWARD])
         return {
             "scores": {part: mean_score(values) for part, values in scores.items()},
             "falls": [asdict(fall) for fall in falls if fall.triggered],

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from mage.algorithms.credit import assign_advantages, credit_rule
 from mage.algorithms.losses import loss_fn
@@ -19,17 +19,17 @@ from mage.evaluation.guard import Guard, Holdout
 from mage.models.local.model import LocalModel
 from mage.models.local.weights import load_weights
 from mage.models.remote.budget import Budget
-from mage.rollout.mix import resolve_mix
+from mage.rollout.mixture import Mixture
 from mage.rollout.pool import Pool
-from mage.rollout.runner import Runner
 from mage.rollout.trajectory import MetaEpisode
 from mage.rollout.transcripts import transcript_row
+from mage.training.by_env import ByEnv, Stateful
 from mage.training.cluster import Cluster
 from mage.training.collector import Collector, Server
 from mage.training.forecast import forecasts
 from mage.training.guarding import HoldoutCheck
 from mage.training.learner import Learner
-from mage.training.metrics import Monitor, groups_of, tally_play, warn_of_another_model
+from mage.training.metrics import Monitor, figures_by_env, groups_of, tally_play, warn_of_another_model
 from mage.training.patience import Patience
 from mage.training.stopping import StoppedError, StopSignal
 from mage.training.storage import Storage
@@ -37,12 +37,6 @@ from mage.training.update import learn, learning_rate
 from mage.training.warm_start import warm_start
 
 _MAX_SKIPPED_UPDATES = 5
-
-
-class Stateful(Protocol):
-    def state(self) -> dict[str, Any]: ...
-
-    def load(self, state: Mapping[str, Any]) -> None: ...
 
 
 @contextmanager
@@ -72,27 +66,27 @@ class Hooks:
 class Trainer:
     def __init__(
         self,
-        runner: Runner,
+        mixture: Mixture,
         model: LocalModel,
         settings: LearningSettings,
         storage: Storage,
         cluster: Cluster,
         hooks: Hooks,
     ) -> None:
-        self.runner, self.model, self.settings = runner, model, settings
+        """`mixture` has only the environments that are trained on."""
+        self.mixture, self.model, self.settings = mixture, model, settings
         self.storage, self.cluster, self.hooks = storage, cluster, hooks
-        environment, population = runner.environment, runner.settings.population
-        self.collector = Collector(runner, model, settings, cluster, hooks.stop, hooks.server)
+        self.collector = Collector(mixture, model, settings, cluster, hooks.stop, hooks.server)
         self.learner = Learner(model.network, settings, cluster)
-        self.pool = Pool(environment, resolve_mix(environment, population), population.evolution)
+        self.pools = ByEnv(mixture.each(lambda _, runner: Pool.of(runner)))
         self.credit, self.loss = credit_rule(settings.credit), loss_fn(settings.loss)
         self.normaliser = Normaliser(settings.credit)
         self.monitor = Monitor()
         self.guard = Guard()
-        self.patience = Patience(settings.training)
+        self.patience = ByEnv({label: Patience(settings.training) for label in mixture.runners})
         self.check: HoldoutCheck | None = None
         if settings.guard.every:
-            holdout = Holdout(runner, settings.guard)
+            holdout = Holdout(mixture, settings.guard, settings.credit.env_scales)
             self.check = HoldoutCheck(holdout, self.guard, self.patience, self.collector, self.learner, storage)
         self.update = 0
         self._saved_at: int | None = None
@@ -105,7 +99,7 @@ class Trainer:
         if resume_from is not None:
             self._restore(resume_from)
         elif settings.warm_start.steps and not settings.training.start_from:
-            for step, loss in enumerate(warm_start(self.runner, self.model, self.learner, settings), 1):
+            for step, loss in enumerate(warm_start(self.mixture, self.model, self.learner, settings), 1):
                 self.hooks.progress("Warm start", step, settings.warm_start.steps, {"loss": loss})
         with self.hooks.stop.deferred():
             if is_new and self.check and settings.training.updates:
@@ -113,11 +107,15 @@ class Trainer:
             self._save()
             self._load_frozen_copies()
             try:
-                while self.update < settings.training.updates and not (self.patience.spent or self._told_to_stop):
+                while self.update < settings.training.updates and not self._ends_early:
                     self._one_update()
             except Exception as error:
                 self._save_and_raise(error)
             self._save()
+
+    @property
+    def _ends_early(self) -> bool:
+        return self._told_to_stop or all(patience.spent for patience in self.patience.values())
 
     def _load_frozen_copies(self) -> None:
         """Both hold the weights that reinforcement learning began from."""
@@ -142,7 +140,8 @@ class Trainer:
 
     def _one_update(self) -> None:
         settings, began = self.settings, time.perf_counter()
-        played, failures = self.collector.collect(self.update + 1, self.pool.mix)
+        mixes = {label: pool.mix for label, pool in self.pools.items()}
+        played, failures = self.collector.collect(self.update + 1, mixes)
         played_at = time.perf_counter()
         totals = self._learn(played)
         totals["failures"] = failures
@@ -154,11 +153,16 @@ class Trainer:
         }
         row["seconds"] = {"play": played_at - began, "learn": time.perf_counter() - played_at}
         self._skipped_in_a_row = 0 if totals["steps"] else self._skipped_in_a_row + 1
-        self.patience.observe(row["reward_by_episode"])
+        if by_env := figures_by_env(totals, self.mixture.runners):
+            row["by_env"] = by_env
+        own_rows = by_env or {"": row}
+        for label, own in own_rows.items():
+            self.patience[label].observe(own["reward_by_episode"])
 
         is_last = self.update == settings.training.updates
         try:
-            row |= self._evolve(played)
+            for label, own in own_rows.items():
+                own |= self._evolve(label, [meta for meta in played if meta.assignment.env == label])
             if self.check and (self.update % settings.guard.every == 0 or is_last):
                 row["guard"] = self.check.run(self.update)
         finally:  # the update is whole, whatever became of these
@@ -172,26 +176,32 @@ class Trainer:
 
     def _learn(self, played: Sequence[MetaEpisode]) -> Counter[str]:
         """Credit and steps for the next update. Returns totals over all ranks, or fails and changes nothing."""
-        settings, cluster, reward_scale = self.settings, self.cluster, self.runner.settings.protocol.reward_scale
+        settings, cluster = self.settings, self.cluster
+        reward_scale = self.mixture.first.settings.protocol.reward_scale
         with self.learner.all_or_nothing(), _restored_on_failure(self.credit, self.normaliser, self.loss):
             extra = forecasts(played, self.model, settings.loss.forecast, settings.sampling.temperature, cluster.total)
             assign_advantages(played, self.credit, self.normaliser, reward_scale, cluster.total)
-            totals = cluster.total(tally_play(played, self.runner.environment, self.runner.settings.episodes))
+            totals = cluster.total(tally_play(played, self.mixture, settings.credit.env_scales))
             totals.update(learn(self.learner, self.loss, played, settings, self.update + 1, extra))
         return totals
 
-    def _evolve(self, played: Sequence[MetaEpisode]) -> dict[str, Any]:
-        if not self.runner.settings.population.evolution.enabled:
+    def _evolve(self, label: str, played: Sequence[MetaEpisode]) -> dict[str, Any]:
+        pool = self.pools[label]
+        if not self.mixture.runners[label].settings.population.evolution.enabled:
             return {}
         tallies: Counter[str] = Counter()
         for members in groups_of(played):
             if opponent := members[0].assignment.tasks[len(members[0].episodes) - 1].opponent:
                 tallies.update(Pool.tally(opponent, [meta.episodes[-1].reward for meta in members]))
-        self.pool.observe(self.cluster.total(tallies))
-        founders = {"founders": self.pool.members()} if self.update == 1 else {}
-        if not self.pool.is_due(self.update):
+        pool.observe(self.cluster.total(tallies))
+        founders = {"founders": pool.members()} if self.update == 1 else {}
+        if not pool.is_due(self.update):
             return founders
-        return founders | {"generation": self.pool.evolve(derive(self.settings.seed, "evolution", self.update))}
+        return founders | {"generation": pool.evolve(derive(self.settings.seed, "evolution", self.update))}
+
+    def _transcript(self, meta: MetaEpisode) -> dict[str, Any]:
+        label = meta.assignment.env
+        return transcript_row(meta, self.mixture.runners[label].environment, label)
 
     def _log(self, row: dict[str, Any], played: Sequence[MetaEpisode]) -> None:
         kept = [
@@ -199,7 +209,7 @@ class Trainer:
             for members in groups_of(played)
             if members[0].assignment.group < self.settings.logging.transcripts
         ]
-        rows = [{"update": self.update, **transcript_row(meta, self.runner.environment)} for meta in kept]
+        rows = [{"update": self.update, **self._transcript(meta)} for meta in kept]
         rows = sorted((row for part in self.cluster.gather(rows) for row in part), key=lambda row: row["group"])
 
         def write() -> bool:
@@ -215,7 +225,7 @@ class Trainer:
     def _parts(self) -> dict[str, Stateful]:
         """Draws are keyed by the update, so its number is also the random state, schedule and task cursor."""
         return {
-            "pool": self.pool,
+            "pool": self.pools,
             "credit": self.credit,
             "normaliser": self.normaliser,
             "loss": self.loss,

@@ -25,6 +25,9 @@ class Patience:
         return bool(self._settings.patience) and self._stopped_short_of == self._settings.updates
 
     def observe(self, reward_by_episode: Sequence[float]) -> None:
+        """Empty if no group drew its environment."""
+        if not reward_by_episode:
+            return
         gain = reward_by_episode[-1] - reward_by_episode[0]
         self._gains = [*self._gains, gain][-_REMEMBERED_UPDATES:]
 
@@ -32,7 +35,7 @@ class Patience:
         """Call this with a validation that has not fallen from the best."""
         known = [score for score in scores if score is not None]
         noise = pstdev(known) / len(known) ** 0.5
-        visibly_adapts = fmean(self._gains) >= _STANDARD_ERRORS * noise
+        visibly_adapts = fmean(self._gains or [0.0]) >= _STANDARD_ERRORS * noise
         if updates_since_best >= self._settings.patience * (1 if visibly_adapts else _PLATEAU_FACTOR):
             self._stopped_short_of = self._settings.updates
 

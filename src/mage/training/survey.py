@@ -1,6 +1,6 @@
 """What random play shows of an environment, before any model is loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean, pstdev
@@ -38,6 +38,8 @@ class Survey:
     """Its `demonstrate` hook gives actions."""
     is_slow: bool
     """It has workers, or a model for an opponent."""
+    environments: int = 1
+    """How many this is the survey of."""
 
 
 def random_play(runner: Runner, assignments: Sequence[Assignment], policy: Script) -> list[MetaEpisode]:
@@ -77,4 +79,21 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
         lists_actions=all(actions and not any(map(has_slot, actions)) for actions in offered),
         episode_words=max(map(size_in_words, told)),
         scripted_words=max(map(size_in_words, scripted or [""])),
+    )
+
+
+def combined(surveys: Mapping[str, Survey], weights: Mapping[str, float], scales: Mapping[str, float]) -> Survey:
+    """Sizes that serve every environment, and costs that are their weighted mean. All are by label."""
+    each, shares = list(surveys.values()), [weights[label] for label in surveys]
+    spreads = [scales.get(label, 1.0) * own.spread for label, own in surveys.items() if own.spread]
+    return Survey(
+        spread=min(spreads, default=0.0),
+        turns=fmean([own.turns for own in each], shares),
+        actions=fmean([own.actions for own in each], shares),
+        lists_actions=all(own.lists_actions for own in each),
+        episode_words=max(own.episode_words for own in each),
+        scripted_words=max(own.scripted_words for own in each),
+        demonstrates=any(own.demonstrates for own in each),
+        is_slow=any(own.is_slow for own in each),
+        environments=len(each),
     )

@@ -14,8 +14,9 @@ from mage.models.local.grammar import Choice, End
 from mage.models.local.model import LocalModel
 from mage.models.local.quoting import Junction
 from mage.rollout.mix import resolve_mix
+from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
-from mage.rollout.schedule import TrainingTasks
+from mage.rollout.schedule import MixedTasks
 from mage.rollout.scripted import Script, demonstrator, random_action
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
@@ -52,33 +53,41 @@ class RandomQuoter:
         return Reply(state.text or "", record=Record(encoded.ids, tuple(ids), (0.0,) * len(ids), 1.0, tuple(allowed)))
 
 
+def _with_scripted_players(_label: str, runner: Runner) -> Runner:
+    """A script stands in for any model among the opponents, so that demonstrations spend no requests."""
+    return runner.with_players(lambda player: Script(player.prompter, random_action))
+
+
 class Demonstrations:
-    def __init__(self, runner: Runner, settings: LearningSettings, model: LocalModel | None = None) -> None:
+    def __init__(self, mixture: Mixture, settings: LearningSettings, model: LocalModel | None = None) -> None:
         """Without a `model`, whose tokens measure a quotation, one holds the whole episode."""
-        self._seed = settings.seed
-        # A script stands in for any model among the opponents, so that demonstrations spend no requests.
-        self._runner = runner.with_players(lambda player: Script(player.prompter, random_action))
-        self._tasks = TrainingTasks(runner.environment, runner.settings)
-        self._mix = resolve_mix(runner.environment, runner.settings.population)
-        script = demonstrator(runner.environment, runner.prompter, settings.warm_start.reflect_hook)
-        self._policy: Policy = RandomQuoter(model, script) if model else script
+
+        def policy(_label: str, runner: Runner) -> Policy:
+            script = demonstrator(runner.environment, runner.prompter, settings.warm_start.reflect_hook)
+            return RandomQuoter(model, script) if model else script
+
+        self._seed, self._mixture = settings.seed, mixture.with_runners(_with_scripted_players)
+        self._tasks, self._policies = MixedTasks(mixture), mixture.each(policy)
+        self._mixes = mixture.each(lambda _, runner: resolve_mix(runner.environment, runner.settings.population))
 
     def play(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[MetaEpisode]:
         key = derive(self._seed, "demonstration", purpose)
-        played = self._runner.play(self._tasks.groups(key, range(count)[share], 1, self._mix), self._policy)
-        return self._runner.without_failures(played)
+        assignments = self._tasks.groups(key, range(count)[share], 1, self._mixes)
+        return self._mixture.first.without_failures(self._mixture.play_each(assignments, self._policies))
 
-    def texts(self) -> Iterator[str]:
-        """A corpus for the starter model's tokenizer."""
-        slow = self._runner.environment.workers
-        played = self.play("tokenizer", slow or max(1, _TOKENIZER_EPISODES * 3 // self._runner.settings.episodes))
+
+def corpus(mixture: Mixture, settings: LearningSettings) -> Iterator[str]:
+    """For the starter model's tokenizer. Each environment gives as much as it would alone, however small its weight."""
+    for label, runner in mixture.runners.items():
+        count = runner.environment.workers or max(1, _TOKENIZER_EPISODES * 3 // runner.settings.episodes)
+        played = Demonstrations(Mixture({label: runner}, {label: 1.0}), settings).play("tokenizer", count)
         for call in (call for meta in played for call in meta.calls()):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
 
 
-def warm_start(runner: Runner, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:
+def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:
     """Take each step, and yield its loss."""
-    settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(runner, learning, model)
+    settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(mixture, learning, model)
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
         calls = [call for meta in played for call in meta.calls()]

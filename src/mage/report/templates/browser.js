@@ -7,7 +7,7 @@ const form = document.getElementById("filters");
 const list = document.getElementById("matches");
 const more = document.getElementById("more");
 const metas = runs
-  .flatMap((run) => run.rows.map((row) => ({ ...row, run: run.name, outcome: row.episodes.at(-1).ending })))
+  .flatMap((run) => run.rows.map((row) => ({ env: "", ...row, run: run.name, outcome: row.episodes.at(-1).ending })))
   .sort((a, b) => b.update - a.update || Boolean(a.test) - Boolean(b.test) || a.group - b.group);
 let matches = [];
 
@@ -57,6 +57,7 @@ function episode(played, index, all) {
 function metaEpisode(meta) {
   const facts = [
     runs.length > 1 && meta.run,
+    meta.env,
     `update ${meta.update}`,
     meta.test && "test play",
     meta.item,
@@ -88,7 +89,7 @@ function filter() {
   const text = wanted.text.trim().toLowerCase();
   matches = metas.filter(
     (meta) =>
-      ["run", "category", "outcome"].every((name) => !wanted[name] || meta[name] === wanted[name]) &&
+      ["run", "env", "category", "outcome"].every((name) => !wanted[name] || meta[name] === wanted[name]) &&
       meta.update >= Number(wanted.from) &&
       meta.update <= Number(wanted.to || Infinity) &&
       (!text || holds(meta, text)),
@@ -99,7 +100,7 @@ function filter() {
 }
 
 for (const select of form.querySelectorAll("select")) {
-  const values = [...new Set(metas.map((meta) => meta[select.name]))].sort();
+  const values = [...new Set(metas.map((meta) => meta[select.name]))].filter(Boolean).sort();
   select.append(...values.map((value) => new Option(select.name === "outcome" ? spaced(value) : value, value)));
 }
 // The page restores its own filters after Back. A browser would do so after the list is drawn, and fire no event.
