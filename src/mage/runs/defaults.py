@@ -102,7 +102,7 @@ def _batch(recipe: Recipe, survey: Survey, calls: int) -> Values:
     return {
         "training.batch_size": members,
         "training.groups": groups,
-        "guard.samples": _clipped(groups * members, 32, 256),
+        "guard.samples": _clipped(groups * members, 32, 256) * survey.environments,  # each is also watched alone
     }
 
 
