@@ -1,7 +1,7 @@
 """MAGE and TRL's GRPOTrainer on one model, LoRA, prompts, group size and reply lengths. Needs the bench extra.
 
 A decision is one model call, sampled and then trained on. Each side runs in a process of its own, so that
-peak memory is its own too. Run it on a quiet machine.
+peak memory is its own too. Run it on a quiet machine, or with OMP_NUM_THREADS=1.
 """
 
 import argparse
@@ -39,6 +39,9 @@ from mage.training.warm_start import warm_start
 RECIPES = {"short_answers": "kuhn-smollm", "free_text": Path(__file__).with_name("free_text.yaml")}
 TRL_PROMPTS = 4  # of each kind of call, each sampled as a whole group
 
+# One thread's CPU time leaves out the waits that other programs cause.
+now = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+
 
 def peak_gigabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
@@ -48,9 +51,9 @@ def matmul_peak():
     """The best of several large products, in FLOP a second."""
     matrix, seconds = torch.randn(2048, 2048), []
     for _ in range(8):
-        began = time.perf_counter()
+        began = now()
         matrix @ matrix
-        seconds.append(time.perf_counter() - began)
+        seconds.append(now() - began)
     return 2 * 2048**3 / min(seconds)
 
 
@@ -77,13 +80,13 @@ def time_mage(workload, checkpoint, groups):
         tasks = TrainingTasks(runner.environment, recipe.rollout).groups(
             0, range(training.groups), training.batch_size, mix
         )
-        began = time.perf_counter()
+        began = now()
         played = runner.play(tasks, model)
         model.sampler.forget()
-        played_at = time.perf_counter()
+        played_at = now()
     assign_advantages(played, credit_rule(recipe.credit), Normaliser(recipe.credit))
     totals = learn(learner, loss_fn(recipe.loss), played, recipe.learning, 1)
-    ended = time.perf_counter()
+    ended = now()
 
     calls, samples = [call for meta in played for call in meta.calls()], []
     for kind in Kind:
@@ -115,10 +118,10 @@ def trl_seconds_per_decision(recipe, sample):
 
     class Clock(TrainerCallback):
         def on_step_begin(self, *_, **__):
-            self.began = time.perf_counter()
+            self.began = now()
 
         def on_step_end(self, *_, **__):
-            self.seconds = time.perf_counter() - self.began
+            self.seconds = now() - self.began
 
     def reward(completions, **_):
         return [float(len(completion) % 7) for completion in completions]
