@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jinja2
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from mage.agent.memory import BLANK, Memory, Transcript
+from mage.agent.memory import BLANK, Memory, Transcript, Turn
 from mage.agent.passages import passages
 from mage.agent.playbook import load_library, load_playbook
 from mage.agent.policy import Kind, Prompt
@@ -17,6 +18,15 @@ from mage.agent.retrieval import Embed, nearest
 from mage.agent.template_files import read_templates
 from mage.config.agent import AgentSettings
 from mage.core.errors import InputError
+
+_HARMLESS = {(LoopContext, "index"), *((Turn, name) for name in Turn._fields)}
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Every prompt reads these of every earlier turn, and the checks would be most of a long episode's rendering."""
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return getattr(obj, attribute) if (type(obj), attribute) in _HARMLESS else super().getattr(obj, attribute)
 
 
 def _no_encoder(_texts: Sequence[str]) -> NoReturn:
@@ -27,7 +37,7 @@ class Prompter:
     def __init__(self, settings: AgentSettings, rules: str, embed: Embed | None = None) -> None:
         self.settings, self.rules, self._embed = settings, rules, embed or _no_encoder
         self.templates = read_templates(settings)
-        self._jinja = ImmutableSandboxedEnvironment(
+        self._jinja = _Sandbox(
             loader=jinja2.DictLoader(self.templates),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
