@@ -35,6 +35,9 @@ RECIPE = {
     "episodes": 1,
     "memory.mode": "none",
     "model.device": "cpu",
+    "model.starter.sentences": 256,  # these three as they are derived for such a task
+    "model.starter.head_width": 16,
+    "prompts.brief": True,
     "training.groups": 1,
     "training.batch_size": 4,
 }
@@ -68,7 +71,7 @@ def measure(turns, settings, updates):
     recipe = load_recipe(RECIPE["env.name"], RECIPE | settings | {"env.turns": turns})
     training = recipe.training
     if recipe.model.name == "starter":
-        model = new_starter([*SIGHTS, *WAYS] * 8, recipe.model)
+        model = new_starter([f"\n> {way}\n{sight}" for sight in SIGHTS for way in WAYS] * 8, recipe.model)
     else:
         model = load_pretrained(recipe.model, training.mixed_precision)
     learner, playing, learning = Learner(model.network, recipe.learning, Cluster()), [], []
