@@ -20,7 +20,10 @@ _MAX_LOG_RATIO = 20.0
 
 @dataclass(frozen=True)
 class Chunk:
-    """Some trained tokens. `policy` and `reference` are (position, vocabulary); the rest have one entry a token."""
+    """Some trained tokens. `policy` and `reference` have a row for each position; the rest have one entry a token.
+
+    Their columns are the tokens that any of these positions allows, so a column's number is not a token's id.
+    """
 
     policy: Tensor
     reference: Tensor | None
