@@ -15,6 +15,7 @@ from mage.algorithms.loss import Imitation, PolicyGradient
 from mage.config.loading import load_recipe
 from mage.core.errors import InputError
 from mage.training.batch import merge_calls
+from mage.training.centring import Centring
 from mage.training.cluster import Cluster
 from mage.training.learner import Learner
 
@@ -223,3 +224,30 @@ def test_the_fused_adapter_is_pefts_own(folder):
         drift(learner.weights.values())
         found.append(gradient(learner, calls, recipe)[1])
     assert_close(*found)
+
+
+def test_a_centred_step_keeps_each_adapters_response_to_its_mean_input_at_actions(folder):
+    recipe = load_recipe("kuhn", {"loss.reflection_kl": 0, "model.pass_tokens": 64})
+    model = load(folder)
+    learner = Learner(model.network, recipe.learning, Cluster())
+    drift(learner.weights.values())
+    calls = sampled_calls(model)
+    layer = model.network.layers()[0].self_attn.q_proj
+    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+
+    # The first layer's input at a position depends on that position's token alone.
+    backbone, records = model.network.backbone, [call.reply.record for call in calls if call.kind is Kind.ACTION]
+    before_choices = [
+        (record.prompt_ids + record.ids)[len(record.prompt_ids) - 1 + index]
+        for record in records
+        for index, allowed in enumerate(record.allowed)
+        if not allowed or len(allowed) > 1
+    ]
+    embedded = backbone.embed_tokens(torch.tensor(before_choices, device=down.device))
+    mean = model.network.layers()[0].input_layernorm(embedded).mean(0).float()
+    response, old_down = (up @ down @ mean).detach(), down.detach().clone()
+
+    learner.centring = Centring(model.network, Cluster())
+    learner.step(merge_calls(calls), PolicyGradient(recipe.loss), len(calls), rate=0.05)
+    assert (down - old_down).norm() > 0.1 * old_down.norm()
+    assert_close((up @ down @ mean).detach(), response)

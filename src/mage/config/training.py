@@ -16,6 +16,8 @@ class WarmStartSettings(Settings):
     """Supervised steps on scripted demonstrations, before reinforcement learning."""
     reflect_hook: bool = True
     """False ignores the environment's `reflect` and `merge` hooks."""
+    forecast: NonNegativeFloat | None = None
+    """The weight of the forecast in these steps; null takes `loss.forecast`."""
     batch_size: PositiveInt = 16
     """Demonstrated meta-episodes in a step."""
     learning_rate: PositiveFloat = 3e-3
@@ -41,6 +43,8 @@ class TrainingSettings(Settings):
     """Take an optimiser step for about this many calls; null takes one for the update."""
     learning_rate: PositiveFloat = 1e-3
     """Adam's peak learning rate."""
+    centre: bool = False
+    """Keep LoRA's steps off the mean of its inputs at actions, so that they tell prompts apart and do not shift all."""
     freeze_writer: bool = False
     """Have the model that reinforcement learning started from write every reflection, and train actions alone."""
     decay_fraction: Fraction = 0.5
@@ -114,7 +118,7 @@ class LossSettings(Settings):
     reflection_kl: NonNegativeFloat = 1.0
     """The same on reflections and merges."""
     forecast: NonNegativeFloat = 0.0
-    """The weight of naming, at each action, the tokens just read and next observed. The warm start has it too."""
+    """The weight of naming, at each action, the tokens just read and next observed."""
     average: Literal["calls", "tokens"] = "calls"
     """What the sum over tokens is divided by."""
 

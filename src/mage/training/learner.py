@@ -4,7 +4,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from mage.models.local.network import Network, is_out_of_memory
 from mage.models.local.weights import is_sharded, load_weights, placed_like, read_tensors, set_weights, whole
 from mage.training.allocator import keep_freed_memory
 from mage.training.batch import Example, passes
+from mage.training.centring import Centring
 from mage.training.cluster import Cluster
 from mage.training.passes import backward_pass
 from mage.training.sharding import shard
@@ -47,6 +48,7 @@ class Learner:
             for each in filter(None, (network, self.reference)):
                 shard(each)
         self.weights = network.trainable()
+        self.centring: Centring | None = None
         self.is_whole, self._steps = True, 0
         self.reset_optimizer()
 
@@ -64,9 +66,11 @@ class Learner:
         reference = self.reference if objective.needs_reference(True) or objective.needs_reference(False) else None
         totals: Counter[str] = Counter()
         self.optimizer.zero_grad()
+        if self.centring:
+            self.centring.reset()
         before = self.network.tokens_computed
         for one in work:
-            totals.update(backward_pass(self.network, reference, one, objective, scale, self.sharded))
+            totals.update(backward_pass(self.network, reference, one, objective, scale, self.sharded, self.centring))
         totals["merged_tokens"] = self.network.tokens_computed - before
         return totals
 
@@ -111,7 +115,8 @@ class Learner:
                 grad.mul_(self.settings.max_grad_norm / norm)
         self.optimizer.param_groups[0]["lr"] = rate
         self._steps += 1
-        self.optimizer.step()
+        with self.centring.step() if self.centring else nullcontext():
+            self.optimizer.step()
         self.optimizer.zero_grad()
         totals.update({"steps": 1, "grad_norm": norm})
         return totals

@@ -88,6 +88,7 @@ def corpus(mixture: Mixture, settings: LearningSettings) -> Iterator[str]:
 def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:
     """Take each step, and yield its loss."""
     settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(mixture, learning, model)
+    forecast = learning.loss.forecast if settings.forecast is None else settings.forecast
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
         calls = [call for meta in played for call in meta.calls()]
@@ -104,7 +105,7 @@ def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: 
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
-        examples += forecasts(played, model, learning.loss.forecast, 1.0, cluster.total)
+        examples += forecasts(played, model, forecast, 1.0, cluster.total)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

@@ -22,15 +22,18 @@ warm_start:
   steps: 80
   batch_size: 8
   learning_rate: 0.0015
+  forecast: 1
 training:
-  updates: 64
-  groups: 768
+  updates: 84
+  groups: 640
   batch_size: 4
-  learning_rate: 0.001
+  learning_rate: 0.002
+  centre: true
   decay_fraction: 0.4
-  checkpoint_every: 32
+  checkpoint_every: 42
 credit:
   step_gamma: 1
+  normalize: global  # by opponent, it would reweight the mix and move the best policy
 loss:
   action_entropy: 0.2
   entropy_decay_fraction: 0.9
