@@ -84,6 +84,17 @@ def test_a_replayed_game_starts_afresh_and_known_play_needs_no_worker(data):
     assert play(env, task.item, lambda episode: episode.expert())[0]
 
 
+def test_the_scripts_win_a_game_of_each_type(house):
+    for name in house.items("test")[:6]:
+        assert play(house, name, lambda episode: episode.expert())[0]
+        memory = []
+        for _ in range(3):
+            won, reflection = play(house, name, lambda episode, m=memory: episode.demonstrate(m, Random(0)))
+            memory.append(reflection)
+        assert won
+
+
+@pytest.mark.slow
 def test_all_games_load_and_the_scripts_are_as_competent_as_documented(house):
     assert len(house.items(None)) == 60
     expert_wins, demonstrator_wins = 0, [0, 0, 0]
