@@ -70,6 +70,19 @@ def test_two_ranks_train_as_one_does(tmp_path, alone, sharding):
     assert (tmp_path / "results.json").read_text() == (alone / "results.json").read_text()
 
 
+def test_two_ranks_share_several_environments_as_one_has_them(tmp_path):
+    """One has a pool of its own, and the other is so rare that a rank often has none of it."""
+    kuhn = {"name": "kuhn", "weight": 3, "population": {"evolution": {"enabled": True, "every": 1}}}
+    lockers = f"{Path(__file__).parents[2] / 'examples/small_tasks.py'}:Lockers"
+    listed = (f"envs={json.dumps([kuhn, lockers])}", "credit.env_scales.Lockers=0.001")
+    settings = (*listed, "population.evolution.enabled=false", "population.switch_probability=0", "training.updates=2")
+    train(tmp_path / "alone", *settings)
+    train(tmp_path / "two", *settings, ranks=2)
+    assert_same_training(tmp_path / "two", tmp_path / "alone")
+    assert "generation" in log_rows(tmp_path / "two")[-1]["by_env"]["kuhn"]
+    assert (tmp_path / "two/results.json").read_text() == (tmp_path / "alone/results.json").read_text()
+
+
 @pytest.mark.parametrize(
     ("architecture", "settings"),
     [

@@ -9,6 +9,7 @@ import yaml
 
 import mage
 from mage.config.loading import load_recipe
+from mage.evaluation.overall import overall_summary
 from mage.rollout.schedule import MixedTasks
 from mage.runs.assembly import open_mixture
 
@@ -72,6 +73,13 @@ def test_each_environment_scores_as_it_would_alone():
     last = [each["episodes"][-1]["mean_reward"] for each in (scores, kuhn, lockers)]
     assert last[0] == pytest.approx(0.75 * last[1] + 0.25 * last[2])
     assert "by_env" not in mage.evaluate(listed[1:2], FEW, agent="random")
+
+
+def test_a_held_out_environment_is_not_told_to_train_for_longer():
+    finding = {"cause": "reader-ignores-reflections", "fix": "Raise training.updates."}
+    part = mage.evaluate(f"{TASKS}:Wells", FEW, agent="random") | {"diagnosis": [finding]}
+    trained, held_out = overall_summary({"a": part, "b": part}, {"a": 1, "b": 0})["diagnosis"]
+    assert trained == finding | {"env": "a"} and "held out" in held_out["fix"]
 
 
 def test_instances_of_one_class_keep_their_own_options():

@@ -13,6 +13,8 @@ Weights = Mapping[str, float]
 """By label. They sum to 1, and 0 holds an environment out."""
 
 _EPISODE_MEANS = ("mean_reward", "ci95", "success_rate", "draw_rate", "loss_rate", "pass_at_k")
+_UNLEARNT = ("reader-ignores-reflections", "reflections-constant")
+_HELD_OUT_FIX = "It is held out, so training never saw it. Train on environments more like it, or give it a weight."
 
 
 def heading(label: str, category: str) -> str:
@@ -67,7 +69,14 @@ def _verdict(verdicts: Mapping[str, Json], weights: Weights) -> Verdict:
     return Verdict("maybe" if {"yes", "maybe"} & set(counted) else "no", headline, reason)
 
 
+def _held_out(part: Json) -> Json:
+    """The usual cure for these causes is more training, which would never reach it."""
+    findings = [each | {"fix": _HELD_OUT_FIX} if each["cause"] in _UNLEARNT else each for each in part["diagnosis"]]
+    return {**part, "diagnosis": findings}
+
+
 def _findings(parts: Mapping[str, Json], weights: Weights) -> dict[str, Any]:
+    parts = {label: part if weights[label] else _held_out(part) for label, part in parts.items()}
     return {
         "verdict": asdict(_verdict({label: part["verdict"] for label, part in parts.items()}, weights)),
         "diagnosis": [{"env": label, **finding} for label, part in parts.items() for finding in part["diagnosis"]],

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 
 from mage.core.figures import readable
+from mage.evaluation.guard import GENERAL, REWARD
 from mage.report.drawing import Chart, Level, Line
 from mage.report.run import Json, ReportedRun
 from mage.report.sampling import MAX_POINTS, Point, averaged, evenly
@@ -124,8 +125,9 @@ def guard_chart(run: ReportedRun) -> Chart:
     def scores(part: str, checks: Sequence[Json]) -> list[Point]:
         return [(check["update"], check["scores"][part]) for check in evenly(checks, MAX_POINTS)]
 
-    parts = zip(run.checks[-1]["scores"], cycle(COLOURS[::2]), strict=False)
+    shared = [part for part in run.checks[-1]["scores"] if part in (REWARD, GENERAL)]  # environments differ in units
+    parts = zip(shared, cycle(COLOURS[::2]), strict=False)
     lines = [Line(part.capitalize(), colour, scores(part, run.checks)) for part, colour in parts]
     if regressions := [check for check in run.checks if check["action"]]:
-        lines.insert(0, Line("Regression", _RED, scores("reward", regressions), style="none", width=2.6))
+        lines.insert(0, Line("Regression", _RED, scores(REWARD, regressions), style="none", width=2.6))
     return Chart("Score on the holdout", "Update", lines)

@@ -115,7 +115,9 @@ def rows_on(label: str, rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     own = [row | row["by_env"][label] for row in rows if label in row["by_env"]]
     for row in own:
         if guard := row.get("guard"):
-            row["guard"] = guard | {"scores": {REWARD: guard["scores"][reward_on(label)]}}
+            fell = any(fall["confirmed"] and fall["part"] == reward_on(label) for fall in guard["falls"])
+            scores = {REWARD: guard["scores"][reward_on(label)]}
+            row["guard"] = guard | {"scores": scores, "action": guard["action"] if fell else None}
     return own
 
 
