@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from mage.core.errors import InputError, RunError
     from mage.envs.check.trials import Finding
     from mage.envs.protocol import Ceilings, Ending, Environment, Episode, Opponent, Options, Pick, Split, Step, Task
+    from mage.envs.tools.episode import ToolEpisode
+    from mage.envs.tools.tool import Tool
     from mage.runs.export import export
 
 __version__ = "0.1.0"
@@ -41,6 +43,8 @@ __all__ = [
     "Split",
     "Step",
     "Task",
+    "Tool",
+    "ToolEpisode",
     "Transcript",
     "check_env",
     "compare",
@@ -64,6 +68,8 @@ _HOMES = {
     "MemoryRule": "agent.memory_rules",
     "Memory": "agent.memory",
     "Transcript": "agent.memory",
+    "Tool": "envs.tools.tool",
+    "ToolEpisode": "envs.tools.episode",
     "Finding": "envs.check.trials",
     "InputError": "core.errors",
     "RunError": "core.errors",

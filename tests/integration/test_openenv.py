@@ -43,7 +43,7 @@ def test_a_typed_action_is_a_call_and_a_bad_one_says_why(url):
     opening, *steps = play(f"{url}/number", "act(number=1)", 'act(number="x")', "act(-1)", "two", "act(2)")
     assert (opening.observation, opening.actions) == ("Guess.", ("act(number=...)",))  # without its metadata
     assert [step.valid for step in steps] == [True, False, False, False, True]
-    for step, words in zip(steps, ["No.", "number: Input should be", "Too small.", "not a call", "Yes."], strict=True):
+    for step, words in zip(steps, ["No.", "not of type 'integer'", "Too small.", "not a call", "Yes."], strict=True):
         assert words in step.observation
     assert (steps[-1].reward, steps[-1].ending) == (1, Ending.WIN)
     assert play(f"{url}/number", "act(1)", keep_task=False)[-1].ending is Ending.WIN
@@ -58,7 +58,7 @@ def test_mcp_tools_are_listed_and_called(url):
     opening, added, refused, last = play(f"{url}/mcp", "add(2, b=3)", 'add("x", 3)', "end_episode()")
     assert opening.actions == ("add(a=..., b=...)", "end_episode()")
     assert (added.observation, added.valid, refused.valid, last.ending) == ("5", True, False, Ending.LOSS)
-    assert "valid integer" in refused.observation
+    assert "not of type 'integer'" in refused.observation
 
 
 def test_a_full_server_is_explained(url):

@@ -17,6 +17,7 @@ from mage.agent.policy import Prompt, Request
 from mage.config.model import ServingSettings
 from mage.models.remote.served import ServedModel
 
+ROOT = Path(__file__).parents[2]
 KEY = "llama-0123456789abcdef"
 QUESTION = Prompt("", "What is the capital of France?", 10)
 
@@ -31,6 +32,7 @@ def llama_process(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     write_gguf(model := folder / "model.gguf")
     command = ["llama-server", "--model", model, "--threads", 1, "--parallel", 2, "--ctx-size", 1024, "--api-key", KEY]
+    command += ["--chat-template-file", ROOT / "tests" / "fixtures" / "smollm2_tools.jinja"]
     with server_process(command, folder / "server.log") as url:
         yield f"{url}/v1"
     model.unlink()
@@ -77,6 +79,14 @@ def test_a_model_is_scored_through_llama_cpp(llama, command):
     scripted = json.loads(command("eval", "kuhn", *settings, "eval.exact=false", "--agent", "always:bet", "--json").out)
     assert served["episodes"] == scripted["episodes"]
     assert served["failures"] == 0 and served["tokens"] > 100
+
+
+def test_tools_are_called_through_llama_cpp(llama):
+    """So small a model would talk on, so a bias has it begin the call. The server's grammar does the rest."""
+    settings = {"episodes": 1, "eval.samples": 1, "model.name": SMOLLM, "model.base_url": llama}
+    settings["serving.extra_body"] = {"logit_bias": [['{"', 100]]}
+    scores = mage.evaluate(f"{ROOT / 'examples' / 'on_call.py'}:OnCall", settings)
+    assert (scores["failures"], scores["invalid_rate"]) == (0, 0)
 
 
 def test_transformers_serve(tmp_path):

@@ -11,6 +11,8 @@ from mage.agent.parsing import final_text, is_valid_reflection, read_action, sho
 from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.agent.prompter import Prompter
 from mage.envs.protocol import Episode
+from mage.envs.tools.calls import call_in
+from mage.envs.tools.tool import Tool
 
 
 class ModelError(Exception):
@@ -38,6 +40,14 @@ class Call:
     advantage: float | None = None
 
 
+def _answered(shown: Transcript, whole: Transcript) -> Transcript:
+    """Where turns were dropped, the call before the gap gives way to the one whose result follows it."""
+    if not (gap := len(whole.turns) - len(shown.turns)):
+        return shown
+    first = whole.turns[gap]._replace(observation=shown.turns[0].observation)
+    return shown._replace(turns=(first, *shown.turns[1:]))
+
+
 class Conversation:
     """One agent's memory through one meta-episode."""
 
@@ -59,12 +69,15 @@ class Conversation:
     def _ask(self, request: Request) -> Generator[Request, Reply, Call]:
         while (reply := (yield request)).overflow:
             self.dropped += 1
-            request.prompt = self._prompt(request.kind, request.memory, request.transcript, request.actions)
+            tools = request.prompt.tools.tools if request.prompt.tools else ()
+            request.prompt = self._prompt(request.kind, request.memory, request.transcript, request.actions, tools)
         if reply.error:
             raise ModelError(reply.error)
         return Call(request.kind, request.prompt, reply, final_text(reply.text), self.dropped)
 
-    def _prompt(self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str]) -> Prompt:
+    def _prompt(
+        self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str], tools: tuple[Tool, ...]
+    ) -> Prompt:
         memory = self.prompter.memory_rule.recall(memory, transcript.last)
         view = forget(memory, transcript, self.dropped) if self.dropped else (memory, transcript)
         if view is None:
@@ -73,7 +86,8 @@ class Conversation:
                 "model.context_tokens and model.kv_tokens, or lower memory.reflection_max_len, "
                 "actions.max_tokens, prompts.thinking_tokens or prompts.observation_max_chars"
             )
-        return self.prompter.prompt(kind, *view, actions)
+        memory, shown = view
+        return self.prompter.prompt(kind, memory, _answered(shown, transcript) if tools else shown, actions, tools)
 
     def _request(
         self,
@@ -83,17 +97,26 @@ class Conversation:
         transcript: Transcript,
         episode: Episode | None,
         actions: Sequence[str] = (),
+        tools: tuple[Tool, ...] = (),
     ) -> Request:
-        prompt = self._prompt(kind, memory, transcript, actions)
+        prompt = self._prompt(kind, memory, transcript, actions, tools)
         return Request(prompt, key, kind, memory, transcript, actions, episode, self.player)
 
     def act(
-        self, observation: str, actions: Sequence[str], key: int, episode: Episode | None = None
+        self,
+        observation: str,
+        actions: Sequence[str],
+        key: int,
+        episode: Episode | None = None,
+        tools: Sequence[Tool] = (),
     ) -> Generator[Request, Reply, Call]:
         transcript = self.transcript(observation)
-        request = self._request(Kind.ACTION, key, self.memory, transcript, episode, tuple(actions))
+        request = self._request(Kind.ACTION, key, self.memory, transcript, episode, tuple(actions), tuple(tools))
         call = yield from self._ask(request)
-        call.text = read_action(call.reply.text, actions, tagged=self.prompter.settings.actions.mode == "free")
+        if tools:
+            call.text = call.reply.text if call.reply.text in actions else call_in(call.text, tools)
+        else:
+            call.text = read_action(call.reply.text, actions, tagged=self.prompter.settings.actions.mode == "free")
         call.valid = bool(call.text)
         self.turns += (Turn(transcript.last, call.text),)
         return call

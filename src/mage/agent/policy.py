@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from mage.agent.memory import BLANK, EMPTY, Memory, Transcript
+from mage.agent.tool_use import Message, ToolUse
 from mage.envs.protocol import Episode
 
 Tokens = tuple[int, ...]
@@ -29,11 +30,26 @@ class Prompt(NamedTuple):
     """If any, the answer must be one of these."""
     passages: tuple[str, ...] = ()
     """If any, the answer quotes some of these, in order."""
+    tools: ToolUse | None = None
+    """If any, the answer is a call. `user` then ends with the opening, and the turns follow as messages."""
 
     @property
-    def messages(self) -> list[dict[str, str]]:
+    def is_choice(self) -> bool:
+        """Whether the answer can only be a legal action."""
+        return bool(self.choices or (self.tools and self.tools.masked))
+
+    @property
+    def opening_messages(self) -> list[Message]:
         system = [{"role": "system", "content": self.system}] if self.system else []
         return [*system, {"role": "user", "content": self.user}]
+
+    @property
+    def messages(self) -> list[Message]:
+        """With no tool format: the system message lists any tools, and calls and results are plain turns."""
+        if not self.tools:
+            return self.opening_messages
+        system = "\n\n".join(filter(None, (self.system, self.tools.manual)))
+        return [*self._replace(system=system).opening_messages, *self.tools.plain_messages()]
 
 
 @dataclass(slots=True)

@@ -16,8 +16,10 @@ from mage.agent.policy import Kind, Prompt
 from mage.agent.remembering import Remembering
 from mage.agent.retrieval import Embed, nearest
 from mage.agent.template_files import read_templates
+from mage.agent.tool_use import HIDDEN, ToolUse, exchanges
 from mage.config.agent import AgentSettings
 from mage.core.errors import InputError
+from mage.envs.tools.tool import Tool
 
 _HARMLESS = {(LoopContext, "index"), *((Turn, name) for name in Turn._fields)}
 
@@ -58,22 +60,30 @@ class Prompter:
 
     def _render(self, name: str, **variables: object) -> str:
         try:
-            return self._jinja.get_template(name).render(**self._variables, **variables).strip()
+            return self._jinja.get_template(name).render(self._variables, **variables).strip()
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"Template {error.name}, line {error.lineno}: {error.message}") from None
         except (jinja2.TemplateError, TypeError, ArithmeticError, RecursionError) as error:
             raise InputError(f"Template {name}: {error}") from None
 
-    def _prompt(self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str]) -> Prompt:
+    def _tool_prompt(self, memory: Memory, transcript: Transcript, hidden: int, tools: tuple[Tool, ...]) -> Prompt:
+        settings, turns = self.settings, transcript.turns
+        opening = Transcript(last=HIDDEN if hidden > 0 else turns[0].observation if turns else transcript.last)
+        system = self._render("system.j2", free=False)  # a call needs no tags
+        user = self._render("action.j2", memory=memory, episode=opening, hidden_turns=0, actions=(), free=False)
+        masked, brief = settings.actions.mode == "choice", bool(settings.prompts.brief)
+        use = ToolUse(tools, exchanges(transcript, hidden), masked, settings.language, brief)
+        return Prompt(system, user, settings.actions.max_tokens, settings.prompts.thinking_tokens, tools=use)
+
+    def _prompt(
+        self, kind: Kind, memory: Memory, transcript: Transcript, actions: Sequence[str], tools: tuple[Tool, ...] = ()
+    ) -> Prompt:
         settings = self.settings
         window = settings.memory.step_window if kind is Kind.ACTION else None
-        user = self._render(
-            f"{kind}.j2",
-            memory=memory,
-            episode=transcript,
-            hidden_turns=0 if window is None else len(transcript.turns) - window,
-            actions=actions,
-        )
+        hidden = 0 if window is None else len(transcript.turns) - window
+        if tools:
+            return self._tool_prompt(memory, transcript, hidden, tools)
+        user = self._render(f"{kind}.j2", memory=memory, episode=transcript, hidden_turns=hidden, actions=actions)
         cap = {
             Kind.ACTION: settings.actions.max_tokens,
             Kind.REFLECTION: settings.memory.reflection_max_len,

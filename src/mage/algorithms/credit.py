@@ -22,7 +22,7 @@ def credit_rule(settings: CreditSettings) -> HostedRule:
 
 def penalty(call: Call, settings: CreditSettings) -> float:
     cost = 0.0 if call.valid else settings.invalid_penalty
-    if settings.length_penalty and not (call.prompt.choices and not call.prompt.thinking_tokens):
+    if settings.length_penalty and not (call.prompt.is_choice and not call.prompt.thinking_tokens):
         used = call.reply.reply_tokens / (call.prompt.max_tokens + call.prompt.thinking_tokens)
         cost += settings.length_penalty * min(1.0, max(0.0, 2 * used - 1))
     return cost

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, SupportsFloat
 
@@ -19,6 +19,8 @@ from mage.config.model import ModelSettings, ServingSettings
 from mage.core.atomic import to_json
 from mage.core.errors import InputError, RunError
 from mage.core.keys import derive
+from mage.envs.tools.episode import as_tools
+from mage.envs.tools.tool import Tool
 from mage.rollout.driver import Process, T, drive
 from mage.runs.policies import make_policy, make_prompter, stored_agent
 from mage.runs.scoring import Contestant
@@ -102,19 +104,28 @@ class Agent:
             self._conversation.dropped = dropped  # a failed call changes nothing, so it can be made again
             raise RunError(f"The model failed: {error}") from None
 
-    def act(self, observation: str, actions: Sequence[str] = (), reward: float = 0.0) -> str:
+    def act(
+        self,
+        observation: str,
+        actions: Sequence[str] = (),
+        reward: float = 0.0,
+        *,
+        tools: Sequence[Tool | Callable[..., Any]] = (),
+    ) -> str:
         """Choose among `actions`, or write freely if there are none. An unreadable reply gives "".
 
-        `reward` is what the previous action of this episode earned.
+        `reward` is what the previous action of this episode earned. With `tools`, the action is a call, such as
+        `open(door="red")`, which `ToolEpisode.step` checks and runs.
         """
         is_list = isinstance(actions, Collection) and not isinstance(actions, str)
         if not (is_list and all(isinstance(text, str) for text in (observation, *actions))):
             raise InputError("act takes the observation as a string, and the actions as a list of strings.")
         if not (isinstance(reward, SupportsFloat) and math.isfinite(reward)):
             raise InputError("act takes the previous action's reward as a finite number.")
+        offered = as_tools(tools)
         self._conversation.earned(float(reward))
         key = derive(self._seed, self._episode, len(self._conversation.turns))
-        return self._run(self._conversation.act(observation, tuple(actions), key)).text
+        return self._run(self._conversation.act(observation, tuple(actions), key, tools=offered)).text
 
     def end_episode(self, observation: str, reward: float) -> str | None:
         """Give the last observation and the episode's reward. Returns the reflection, if memory keeps one."""

@@ -80,7 +80,7 @@ def _past_rival(runner: Runner, episode: Episode, step: Step, rival: Conversatio
     while rival and step.for_opponent and not step.ending:
         if opponent_stalls(runner.environment, len(rival.turns) - earlier):
             return Step("", (), reward, valid=valid, for_opponent=True)
-        move = rival.act(step.observation, step.actions, derive(key, len(rival.turns)), episode)
+        move = rival.act(step.observation, step.actions, derive(key, len(rival.turns)), episode, step.tools)
         step = episode.step(runner.drive([move], runner.players[str(rival.player)].policy)[0].text)
         reward += step.reward
     return replace(step, reward=reward, valid=valid)

@@ -11,7 +11,7 @@ from mage.core.errors import InputError
 from mage.core.secrets import holds_a_key, names_a_credential, names_a_variable
 
 STARTER = "starter"
-_FIXED_FIELDS = ("model", "messages", "stream", "n")
+_FIXED_FIELDS = ("model", "messages", "tools", "stream", "n")
 _OPTIONAL_FIELDS = ("temperature", "seed", "max_tokens")
 
 
@@ -71,6 +71,8 @@ class ServingSettings(Settings):
     """Training saves and stops once served opponents have been sent this many requests."""
     max_tokens: PositiveInt | None = None
     """The same cap, in prompt and reply tokens."""
+    tool_format: Literal["api", "plain"] = "api"
+    """How tools are offered: in the API's own fields, or as plain text, for a model whose template has no tools."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     """Fields to add to every chat request. Null leaves one out. It may hold no secret."""
 

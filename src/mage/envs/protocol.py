@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal
 from mage.config.agent import Language
 from mage.config.base import Settings
 from mage.core.errors import InputError
+from mage.envs.tools.tool import Tool
 
 Split = Literal["train", "validation", "test"]
 SLOT = "..."
@@ -42,6 +43,8 @@ class Step:
     """False if the action that led here was refused."""
     for_opponent: bool = False
     """True hands the turn to an opponent that is not `scripted`: the next `step` gets its action."""
+    tools: Sequence[Tool] = ()
+    """If any, a model is offered these in place of `actions`. A `ToolEpisode` sets both."""
 
 
 @dataclass(frozen=True, slots=True)

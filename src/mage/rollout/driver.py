@@ -20,7 +20,7 @@ _LINGER = 0.1  # of the model's latest call: how long a small batch waits for st
 
 
 def _free_tokens(request: Request) -> int:
-    return 0 if request.prompt.choices else request.prompt.max_tokens
+    return 0 if request.prompt.is_choice else request.prompt.max_tokens
 
 
 class _Driver:

@@ -182,7 +182,7 @@ class Runner:
                 agent.earned(calls[-1].reward)
             rival_run = 0 if mover is agent else rival_run + 1
             turn_key = derive(key if mover is agent else derive(key, _OPPONENT), len(mover.turns))
-            call = yield from mover.act(step.observation, step.actions, turn_key, episode)
+            call = yield from mover.act(step.observation, step.actions, turn_key, episode, step.tools)
             step = _checked((yield partial(episode.step, call.text)) if is_slow else episode.step(call.text))
             reward += step.reward
             if mover is agent:

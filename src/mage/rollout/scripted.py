@@ -12,6 +12,7 @@ from mage.core.errors import InputError, suggest
 from mage.envs.failures import describe_error
 from mage.envs.protocol import SLOT, Environment
 from mage.envs.slots import fill
+from mage.envs.tools.values import random_call
 
 _RESTATEMENT = {
     "en": "I scored {reward:g} because I chose {actions} and then saw: {seen} I should remember that.",
@@ -41,12 +42,14 @@ class Script:
             raise
         except Exception as error:
             return Reply(error=describe_error(error))
-        return Reply(tag_action(action) if self._tagged else action)
+        return Reply(tag_action(action) if self._tagged and not request.prompt.tools else action)
 
 
 def random_action(request: Request) -> str:
     """A legal action. Free text is a word of the observation."""
     rng = Random(request.key)
+    if use := request.prompt.tools:
+        return random_call(use.tools, rng, request.transcript.last.split() or ["?"])
     action = rng.choice(request.actions) if request.actions else SLOT
     return fill(action, lambda: rng.choice(request.transcript.last.split() or ["?"]))
 

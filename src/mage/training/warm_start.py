@@ -83,6 +83,8 @@ def corpus(mixture: Mixture, settings: LearningSettings) -> Iterator[str]:
         played = Demonstrations(Mixture({label: runner}, {label: 1.0}), settings).play("tokenizer", count)
         for call in (call for meta in played for call in meta.calls()):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
+            if call.prompt.tools:
+                yield "\n".join(message["content"] for message in call.prompt.messages)
 
 
 def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:

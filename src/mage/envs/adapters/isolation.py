@@ -2,9 +2,11 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, redirect_stdout
+from inspect import iscoroutine
 from threading import RLock
+from types import coroutine
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,26 @@ class Isolation:
                 yield
             finally:
                 self._swap()
+
+    @coroutine
+    def run(self, function: Callable[[], Any]) -> Generator[Any, Any, Any]:
+        """Await this for the function's result. A coroutine gives the generators up whenever it waits."""
+        with self.active():
+            result = function()
+        if not iscoroutine(result):
+            return result
+        resume: Callable[[Any], Any] = result.send
+        value = None
+        while True:
+            try:
+                with self.active():
+                    waiting_for = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, value = result.send, (yield waiting_for)
+            except BaseException as error:  # such as a cancellation
+                resume, value = result.throw, error
 
     def _swap(self) -> None:
         outgoing = random.getstate(), np.random.get_state()

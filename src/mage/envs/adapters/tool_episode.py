@@ -1,23 +1,25 @@
-"""What the adapters of tool environments share: an episode that is a series of calls."""
+"""What the adapters of tool environments share: a limit on calls, and a total that decides the ending."""
 
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from mage.envs.adapters.tools import BadCallError, Tool, read_call
-from mage.envs.protocol import Ending, Episode, Options, Step, Task
+from mage.envs.protocol import Ending, Options, Step, Task
+from mage.envs.tools.episode import ToolEpisode
+from mage.envs.tools.functions import Function
+from mage.envs.tools.tool import Tool
 
 FINISH = Tool("end_episode", "Call this when you are done.")
 """Stands for a reply without a call, by which other trainers end a rollout."""
+FINISHED = Step("The episode is over.", ending=Ending.DRAW)
 
 
 class ToolOptions(Options):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to `reset`."""
     rules: str | None = None
-    """What the agent is told, before the list of tools; null takes the environment's own description."""
+    """What the agent is told; null takes the environment's own description."""
     max_turns: PositiveInt = 20
     """The agent's calls in an episode."""
     win_reward: float = 1.0
@@ -29,50 +31,23 @@ class ToolOptions(Options):
         return (task.seed if self.keep_task else seed) % 2**32  # NumPy's global generator takes no larger seed
 
 
-class Result(NamedTuple):
-    text: str
-    reward: float = 0.0
-    done: bool = False
-    valid: bool = True
+class CountedEpisode(ToolEpisode):
+    """A call that gives any ending says only that the episode is over."""
 
-
-def bad_arguments(errors: Iterable[Mapping[str, Any]]) -> BadCallError:
-    """From pydantic's list of errors."""
-    return BadCallError(" ".join(f"{'.'.join(map(str, error['loc']))}: {error['msg']}." for error in errors))
-
-
-class ToolEpisode(Episode):
-    def __init__(self, tools: Sequence[Tool], options: ToolOptions) -> None:
-        self.tools, self._options = tools, options
-        self.actions = tuple(action for tool in tools for action in tool.actions())
+    def __init__(self, observation: str, tools: Iterable[Tool | Function], options: ToolOptions) -> None:
+        super().__init__(observation or "Begin.", tools)
+        self._options = options
         self._turns, self._total = 0, 0.0
 
-    @abstractmethod
-    def call(self, tool: Tool, arguments: dict[str, Any]) -> Result:
-        """May raise `BadCallError`."""
-
-    def final_reward(self) -> float:
-        return 0.0
-
-    def read(self, action: str) -> tuple[Tool, dict[str, Any]]:
-        return read_call(action, self.tools)
-
-    def _result(self, action: str) -> Result:
-        try:
-            tool, arguments = self.read(action)
-            return Result("The episode is over.", done=True) if tool is FINISH else self.call(tool, arguments)
-        except BadCallError as error:
-            return Result(f"Error: {error}", valid=False)
-
-    def step(self, action: str) -> Step:
-        result = self._result(action)
+    def count(self, step: Step) -> bool:
+        """Whether this step is the last."""
         self._turns += 1
-        self._total += result.reward
-        if not result.done and self._turns < self._options.max_turns:
-            return Step(result.text, self.actions, result.reward, valid=result.valid)
-        final = self.final_reward()
-        if self._total + final >= self._options.win_reward - 1e-9:  # partial rewards may add up to a hair less
+        self._total += step.reward
+        return bool(step.ending) or self._turns >= self._options.max_turns
+
+    def ended(self, step: Step, final_reward: float = 0.0) -> Step:
+        if self._total + final_reward >= self._options.win_reward - 1e-9:  # partial rewards may add up to a hair less
             ending = Ending.WIN
         else:
-            ending = Ending.LOSS if result.done else Ending.OUT_OF_TURNS
-        return Step(result.text, (), result.reward + final, ending, result.valid)
+            ending = Ending.LOSS if step.ending else Ending.OUT_OF_TURNS
+        return Step(step.observation, (), step.reward + final_reward, ending, step.valid)

@@ -15,6 +15,8 @@ from mage.envs.failures import LateError, describe_error
 from mage.envs.protocol import SLOT, Ending, Episode, Step, Task
 from mage.envs.slots import fill, has_slot
 from mage.envs.supervised import SupervisedEnvironment
+from mage.envs.tools.tool import Tool
+from mage.envs.tools.values import random_call
 
 JUNK = ("", "no such action", "🙂 不是\n[{(%s", "x" * 5000)
 MAX_OPPONENT_TURNS = 200
@@ -73,6 +75,9 @@ def _inspect(what: str, step: Any) -> Step:
     require_type(f"The observation in {what}", step.observation, str, "Describe it as text.")
     require_type(f"The ending in {what}", step.ending, Ending | None, "Give a mage.Ending, or None to go on.")
     require_strings(f"`actions` in {what}", step.actions)
+    require_type(f"`tools` in {what}", step.tools, Sequence, "Give a list of mage.Tool, or use mage.ToolEpisode.")
+    for tool in step.tools:
+        require_type(f"One of `tools` in {what}", tool, Tool, "Give a mage.Tool, or use mage.ToolEpisode.")
     _require_finite(f"The reward in {what}", step.reward)
     for action in step.actions:
         if not action.strip():
@@ -167,18 +172,21 @@ class Playthrough:
                 if flaw := delivery.flaw_in_example(action, last.actions):
                     raise Fault(delivery.CHECK, *flaw)
                 return action, bool(last.actions) and not delivery.fitting_slots(action, last.actions)
-        template = rng.choice(last.actions or (SLOT,))
-        word = rng.choice(re.findall(r"\w+", last.observation) or ["word"])
+        words = re.findall(r"\w+", last.observation) or ["word"]
+        if last.tools:  # a tool may refuse a call that fits its schema
+            return random_call(last.tools, rng, words), False
+        template, word = rng.choice(last.actions or (SLOT,)), rng.choice(words)
         return template if style == "verbatim" else fill(template, lambda: word), not has_slot(template)
 
     def advance(self) -> None:
         last = self.steps[-1]
         action, vouched = self._choose(last)
         what = f"step({reprlib.repr(action)})"
-        result = attempt(what, lambda: self.episode.step(action), _CRASH if vouched else _UNPARSED)
+        is_sound = vouched or (last.tools and action not in JUNK)
+        result = attempt(what, lambda: self.episode.step(action), _CRASH if is_sound else _UNPARSED)
         step = self._record(f"the result of {what}", result)
         self._turns += not last.for_opponent
-        if not last.for_opponent:
+        if not (last.for_opponent or last.tools):
             self._slots.note(action, last.actions, bool(step.valid))
         if vouched and not step.valid:
             source = "is listed in `actions`" if action in last.actions else f"came from {self.trial.style}()"

@@ -1,20 +1,22 @@
 """Between text and tokens: chat templates, and the grammar of each reply."""
 
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from mage.agent.parsing import END_THINK, THINK
 from mage.agent.policy import Prompt, Tokens
 from mage.core.errors import InputError
+from mage.models.local.calling import Calling
 from mage.models.local.choices import Spelling, action_ids, choice_grammar
-from mage.models.local.grammar import FreeText, State, forced
+from mage.models.local.grammar import End, FreeText, State, forced
 from mage.models.local.quoting import Passage, Quoting, fitted
 from mage.models.local.template import ChatTemplate
 
 _AFTER_THINKING = "\n\n"
 _ZERO_WIDTH_SPACE = "\u200b"
+_TAG = re.compile(r"<.+>|\[.+\]")
 
 
 class Encoded(NamedTuple):
@@ -36,6 +38,15 @@ def _reset_saved_modes(tokenizer: Any) -> None:
             backend.model.dropout = None
 
 
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+
+
+def _defused(text: str, tokens: re.Pattern[str]) -> str:
+    text = text.encode(errors="replace").decode()
+    return tokens.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], text)
+
+
 class Chat:
     def __init__(self, tokenizer: Any, stop_ids: Sequence[int] = ()) -> None:
         if tokenizer.eos_token_id is None:
@@ -46,10 +57,13 @@ class Chat:
         turn_ends = (id for id in self.tokens(ending)[:1] if id in added)
         self._turn_end: int = next(turn_ends, tokenizer.eos_token_id)
         self.stop_ids = frozenset([tokenizer.eos_token_id, self._turn_end, *stop_ids])
+        self._template.stop_texts = [added[id].content for id in self.stop_ids if id in added]
         control = {id: token.content for id, token in added.items() if token.special}
         control = {id: text for id, text in control.items() if text not in (THINK, END_THINK)}
         self._silent = self.stop_ids | control.keys()
-        self._control = re.compile("|".join(map(re.escape, control.values())) or "(?!)")
+        self._control = _any_of(control.values())
+        tags = {token.content for token in added.values() if _TAG.fullmatch(token.content)} - {THINK, END_THINK}
+        self._control_or_tag = _any_of([*control.values(), *sorted(tags)])
         self.encode = lru_cache(maxsize=16384)(self._encode)
         self._grammar = lru_cache(maxsize=4096)(self._build_grammar)
         self._piece = lru_cache(maxsize=4096)(self.tokens)
@@ -69,27 +83,50 @@ class Chat:
 
     def _as_text(self, text: str) -> str:
         """Text that spells a control token must not become one."""
-        text = text.encode(errors="replace").decode()
-        return self._control.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], text)
+        return _defused(text, self._control)
+
+    def _as_tool_text(self, text: str) -> str:
+        """Nor may a result spell a tag such as `<tool_call>`, which some tokenizers do not mark as special."""
+        return _defused(text, self._control_or_tag)
+
+    @cached_property
+    def _calling(self) -> Calling:
+        return Calling(self.tokenizer, self._template.call_syntax, self._spelling, self._as_tool_text)
 
     def render(self, prompt: Prompt) -> str:
-        system, user = self._as_text(prompt.system), self._as_text(prompt.user)
-        return self._template.render(prompt._replace(system=system, user=user))
+        return self._template.render(prompt, self._as_tool_text if prompt.tools else self._as_text)
+
+    def reply_text(self, prompt: Prompt, ids: Sequence[int], end: End, opened: bool) -> str:
+        """`opened` is `Encoded.opens_thinking`. A call is given as an action, in whatever format it was written."""
+        if end.text is not None and not (prompt.tools and prompt.thinking_tokens):
+            return end.text
+        text = THINK * opened + self.text(ids).removesuffix(end.run_on)
+        if not prompt.tools:
+            return text
+        answer = self.tokenizer.decode(
+            [id for id in ids if id not in self.stop_ids], clean_up_tokenization_spaces=False
+        )
+        thought = ""
+        if text.startswith(THINK):
+            thought, answer = text.partition(END_THINK)[0] + END_THINK, answer.partition(END_THINK)[2]
+        action = end.text or self._calling.action(answer, prompt.tools.tools)
+        return text if action is None else thought + action
 
     def _encode(self, prompt: Prompt) -> Encoded:
         text = self.render(prompt)
         opened = text.rstrip().endswith(THINK)
-        grammar, longest = self._grammar(prompt._replace(system="", user=""), opened)
+        tools = prompt.tools and prompt.tools._replace(exchanges=())
+        grammar, longest = self._grammar(prompt._replace(system="", user="", tools=tools), opened)
         return Encoded(self.tokens(text), grammar, longest, opened)
 
     def answer_ids(self, prompt: Prompt, text: str) -> Tokens:
         """A scripted reply as the model would have to write it, with empty thinking."""
-        text = self._as_text(text)
-        ids = (
-            action_ids(text, prompt.choices, self._spelling)
-            if prompt.choices
-            else self._piece(text)[: prompt.max_tokens]
-        )
+        if prompt.tools:
+            ids = self._calling.action_ids(text, prompt.tools.tools)
+        elif prompt.choices:
+            ids = action_ids(self._as_text(text), prompt.choices, self._spelling)
+        else:
+            ids = self._piece(self._as_text(text))[: prompt.max_tokens]
         if opened := self.encode(prompt).opens_thinking or prompt.thinking_tokens:
             opening = () if opened is True else self._piece(THINK)
             ids = (*opening, *self._piece(END_THINK), *self._piece(_AFTER_THINKING), *ids)
@@ -113,6 +150,8 @@ class Chat:
             parts = [part for passage in prompt.passages for part in self._parts(passage, cap)]
             quoting = Quoting(parts, cap, search_id=self._piece("\n")[-1], stop_id=self._turn_end)
             return quoting.after(), quoting.longest_reply
+        if prompt.tools:
+            return self._calling.grammar(prompt.tools, cap)
         if prompt.choices:
             return choice_grammar([self._as_text(choice) for choice in prompt.choices], cap, self._spelling)
         return FreeText(cap, self.stop_ids), cap

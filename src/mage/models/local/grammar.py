@@ -2,6 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mage.agent.policy import Tokens
 
@@ -17,6 +21,21 @@ class End:
 
 
 DONE, CUT_OFF = End(), End()
+
+
+class WideMask(tuple[int, ...]):
+    """Allowed tokens, when they are much of a vocabulary. Many positions share one, so nothing is done to it twice."""
+
+    @cached_property
+    def indices(self) -> NDArray[np.int64]:
+        return np.array(self)
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 @dataclass(slots=True, eq=False)

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mage.agent.parsing import THINK
 from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.config.model import ModelSettings
 from mage.core.errors import InputError
 from mage.models.local.chat import Chat
-from mage.models.local.grammar import End
+from mage.models.local.grammar import CUT_OFF, End
 from mage.models.local.network import Network
 from mage.models.local.sampler import Branch, Sampler
 
@@ -81,9 +80,11 @@ class LocalModel:
         for branch in branches:
             record = branch.record(self.temperature)
             assert isinstance(branch.state, End)
-            if (text := branch.state.text) is None:
-                text = THINK * opened[record.prompt_ids] + self.chat.text(record.ids).removesuffix(branch.state.run_on)
-            reply = Reply(text, branch.cut_off, len(record.prompt_ids), len(record.ids), record)
+            prompt = requests[branch.members[0]].prompt
+            text = self.chat.reply_text(prompt, record.ids, branch.state, opened[record.prompt_ids])
+            reply = Reply(
+                text, branch.cut_off or branch.state is CUT_OFF, len(record.prompt_ids), len(record.ids), record
+            )
             for member in branch.members:
                 replies[member] = reply
         return replies

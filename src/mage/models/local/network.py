@@ -14,6 +14,7 @@ from torch.nn import functional
 from mage.agent.policy import Tokens
 from mage.core.errors import InputError
 from mage.models.local.attention import TREE_ATTENTION, TreePlan
+from mage.models.local.grammar import WideMask
 from mage.models.local.layout import Sight
 from mage.models.local.tree import Indices, Tree, pad
 
@@ -181,8 +182,9 @@ class Network:
 
     def log_probabilities(self, hidden: Tensor, allowed: Sequence[Tokens | None], temperature: float) -> Distributions:
         """The policy at each position. Sampler and trainer both get it here, so they cannot disagree."""
-        counts = np.array([len(tokens or ()) for tokens in allowed])
-        listed = np.fromiter(chain.from_iterable(filter(None, allowed)), np.int64, counts.sum())
+        narrow = [None if isinstance(tokens, WideMask) else tokens for tokens in allowed]
+        counts = np.array([len(tokens or ()) for tokens in narrow])
+        listed = np.fromiter(chain.from_iterable(filter(None, narrow)), np.int64, counts.sum())
         tokens = np.unique(listed) if counts.all() else self.vocabulary
         logits = self.logits(hidden, tokens)
         logits = logits if temperature == 1 else logits / temperature
@@ -192,6 +194,12 @@ class Network:
             bias[self.tensor(np.flatnonzero(counts))] = _RULED_OUT
             bias[self.tensor(rows), self.tensor(np.searchsorted(tokens, listed))] = 0
             logits = logits + bias
+        for mask in {tokens for tokens in allowed if isinstance(tokens, WideMask)}:
+            ruled_out = torch.full_like(logits[0], _RULED_OUT).index_fill_(0, self.tensor(mask.indices), 0)
+            rows = np.flatnonzero(
+                [isinstance(tokens, WideMask) and (tokens is mask or tokens == mask) for tokens in allowed]
+            )
+            logits = logits.index_add(0, self.tensor(rows), ruled_out.expand(len(rows), -1))
         return Distributions(logits.log_softmax(-1), tokens)
 
     def trainable(self) -> dict[str, torch.nn.Parameter]:

@@ -10,12 +10,15 @@ from pydantic import BaseModel, Field, NonNegativeInt
 
 from mage.agent.parsing import END_THINK, THINK, final_text, tag_action, tagged_action
 from mage.agent.policy import Prompt, Reply, Request
+from mage.agent.tool_use import each_text
 from mage.config.layers import merge
 from mage.config.model import ServingSettings
 from mage.envs.slots import fixed_parts
+from mage.envs.tools.tool import as_json
 from mage.models.remote.budget import Budget
 from mage.models.remote.endpoint import Endpoint, PromptTooLongError, RequestError, patience_for
 from mage.models.remote.prose import named_choice
+from mage.models.remote.served_tools import ServedCall, room_for_names, tool_fields
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,8 @@ _BYTES_PER_TOKEN = 4
 _DISPENSABLE = {
     "chat_template_kwargs": None,
     "reasoning_effort": None,
+    "parallel_tool_calls": None,
+    "tool_choice": None,
     "seed": None,
     "temperature": None,
     "max_tokens": "max_completion_tokens",
@@ -52,6 +57,7 @@ class _Message(BaseModel):
     content: str | list[_Part] | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
+    tool_calls: list[ServedCall] | None = None
 
     @property
     def text(self) -> str:
@@ -61,6 +67,8 @@ class _Message(BaseModel):
         for opening, closing in _THINKING_TAGS.items():
             if content.lstrip().startswith(opening):
                 content = content.replace(opening, THINK, 1).replace(closing, END_THINK, 1)
+        if self.tool_calls:  # of what is said beside a call, only the thinking is kept
+            content = "".join(content.rpartition(END_THINK)[:2]) + self.tool_calls[0].action
         return f"{THINK}{thought}{END_THINK}{content}" if thought else content
 
 
@@ -85,22 +93,21 @@ def _estimate_tokens(text: str) -> int:
 
 def _answer_cap(prompt: Prompt) -> int:
     """Room for the longest choice. No token is shorter than a byte."""
+    if prompt.tools:
+        return prompt.max_tokens + room_for_names(prompt.tools)
     parts = map(fixed_parts, prompt.choices)
     needs = [len("".join(fixed).encode(errors="replace")) + prompt.max_tokens * (len(fixed) - 1) for fixed in parts]
     return max([prompt.max_tokens, *needs])
 
 
-def _messages(prompt: Prompt) -> list[dict[str, str]]:
-    """Decoding cannot be masked, so a choice is asked for in words."""
+def _in_words(prompt: Prompt) -> Prompt:
+    """Decoding cannot be masked, so a choice is asked for in words, and tools are always listed."""
     user = prompt.user
     if prompt.choices:
         listed = ", ".join(prompt.choices)
         user += "" if listed in user else f"\nChoose one: {listed}"
         user += "\nReply with that action alone."
-    return [
-        message | {"content": message["content"].encode(errors="replace").decode()}
-        for message in prompt._replace(user=user).messages
-    ]
+    return prompt._replace(user=user, tools=prompt.tools and prompt.tools._replace(brief=False))
 
 
 def _thinking_switches(prompt: Prompt) -> dict[str, Any]:
@@ -134,6 +141,7 @@ class ServedModel:
         self._refused_fields = serving.extra_body.keys() - self._extra_body.keys()
         self._greedy_replies: dict[Prompt, Reply] = {}
         self._always_thinks = False
+        self._uses_tool_api, self._has_explained_tools = serving.tool_format == "api", False
 
     @property
     def _is_greedy(self) -> bool:
@@ -173,13 +181,30 @@ class ServedModel:
         choice = named_choice(said, choices) if choices and not tagged_action(said) else None
         return replace(reply, text=f"{reply.text}\n{tag_action(choice)}") if choice and choice != said else reply
 
+    def _conversation(self, prompt: Prompt) -> dict[str, Any]:
+        native = prompt.tools if self._uses_tool_api else None
+        fields = tool_fields(prompt, native) if native else {"messages": _in_words(prompt).messages}
+        return dict(each_text(fields, lambda text: text.encode(errors="replace").decode()))
+
+    def _check_for_call(self, prompt: Prompt, message: _Message) -> None:
+        """llama.cpp, for one, silently drops the tools if the model's template has none."""
+        if not (prompt.tools and self._uses_tool_api) or self._has_explained_tools:
+            return
+        self._has_explained_tools = True
+        if not message.tool_calls:
+            log.warning(
+                f"{self._endpoint.url} was sent tools, and its first reply calls none. "
+                "If the model's chat template has no tool format, set serving.tool_format=plain."
+            )
+
     def _ask(self, request: Request) -> Reply:
         prompt = request.prompt
         self._budget.admit()
+        conversation = self._conversation(prompt)
         completion = self._complete(
             {
                 "model": self._name,
-                "messages": _messages(prompt),
+                **conversation,
                 "max_tokens": _answer_cap(prompt) + prompt.thinking_tokens,
                 "temperature": self._temperature,
                 "seed": request.key % _SEEDS,
@@ -187,8 +212,10 @@ class ServedModel:
             }
         )
         choice, usage = completion.choices[0], completion.usage or _Usage()
+        self._check_for_call(prompt, choice.message)
         text = self._endpoint.without_key(choice.message.text)
-        prompt_tokens = usage.prompt_tokens or _estimate_tokens(prompt.system + prompt.user)
+        sent = as_json(conversation) if prompt.tools else prompt.system + prompt.user
+        prompt_tokens = usage.prompt_tokens or _estimate_tokens(sent)
         reply_tokens = usage.completion_tokens or _estimate_tokens(text)
         self._budget.spend(prompt_tokens + reply_tokens)
         if choice.finish_reason in ("content_filter", "error", "abort"):

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, model_validator
 
-from mage.agent.parsing import THINK
 from mage.agent.policy import Record, Reply, Request, Tokens
 from mage.core.keys import derive
-from mage.models.local.grammar import Choice, End, FreeText, State
+from mage.models.local.grammar import CUT_OFF, Choice, End, FreeText, State
 from mage.models.local.model import LocalModel
 from mage.models.remote.endpoint import Endpoint, PromptTooLongError, RequestError, patience_for
 
@@ -117,10 +116,9 @@ class VllmPolicy:
         except RequestError as error:
             return Reply(error=str(error))
         ids = tuple(draft.ids)
-        if (text := state.text) is None:
-            text = THINK * opened + self.model.chat.text(ids).removesuffix(state.run_on)
+        text = self.model.chat.reply_text(request.prompt, ids, state, opened)
         record = Record(prompt_ids, ids, tuple(draft.logprobs), self.model.temperature, tuple(draft.allowed))
-        return Reply(text, draft.cut_off, len(prompt_ids), len(ids), record)
+        return Reply(text, draft.cut_off or state is CUT_OFF, len(prompt_ids), len(ids), record)
 
     def _sample(self, context: list[int], max_tokens: int, key: int, **fields: Any) -> Sample:
         seed, temperature = key >> 1, self.model.temperature  # a seed is a signed 64-bit number

@@ -11,9 +11,9 @@ from pydantic import PositiveInt
 from mage.config.agent import Language
 from mage.config.model import Url
 from mage.core.errors import InputError
-from mage.envs.adapters.tool_episode import FINISH, Result, ToolEpisode, ToolOptions
-from mage.envs.adapters.tools import Schema, Tool, as_text, describe
+from mage.envs.adapters.tool_episode import FINISH, FINISHED, CountedEpisode, ToolOptions
 from mage.envs.protocol import Environment, Episode, Step, Task
+from mage.envs.tools.tool import Schema, Tool, ToolCall, as_text
 
 
 class OpenEnvOptions(ToolOptions):
@@ -54,30 +54,35 @@ def _only_text_field(tool: Tool) -> str | None:
     return None
 
 
-class _RemoteEpisode(ToolEpisode):
+class _RemoteEpisode(CountedEpisode):
     def __init__(self, environment: "OpenEnv", task: Task, seed: int) -> None:
-        super().__init__(environment.tools, options := environment.options)
+        options = environment.options
         self._uses_mcp, self._text_field = environment.uses_mcp, environment.text_field
-        if self._text_field:
-            self.actions = ()
         self._session = environment.connect()
         try:
             first = self._session.reset(**{"seed": options.reset_seed(task, seed)} | options.kwargs)
+            super().__init__(_shown(first["observation"]), () if self._text_field else environment.tools, options)
         except BaseException:
             self.close()
             raise
-        self.opening = Step(_shown(first["observation"]) or "Begin.", self.actions)
 
-    def read(self, action: str) -> tuple[Tool, dict[str, Any]]:
-        return (self.tools[0], {self._text_field: action}) if self._text_field else super().read(action)
+    def _read(self, action: str) -> ToolCall:
+        return ToolCall("act", {self._text_field: action}) if self._text_field else super()._read(action)
 
-    def call(self, tool: Tool, arguments: dict[str, Any]) -> Result:
-        action = {"type": "call_tool", "tool_name": tool.name, "arguments": arguments} if self._uses_mcp else arguments
+    def call(self, name: str, arguments: dict[str, Any]) -> Step:
+        if name == FINISH.name:
+            return FINISHED
+        action = {"type": "call_tool", "tool_name": name, "arguments": arguments} if self._uses_mcp else arguments
         reply = self._session.step(action)
-        observation, reward, done = reply["observation"], float(reply.get("reward") or 0), bool(reply.get("done"))
+        observation, reward = reply["observation"], float(reply.get("reward") or 0)
+        ending = FINISHED.ending if reply.get("done") else None
         if self._uses_mcp:
-            return Result(_tool_output(observation), reward, done, valid=not observation.get("error"))
-        return Result(_shown(observation), reward, done)
+            return Step(_tool_output(observation), (), reward, ending, valid=not observation.get("error"))
+        return Step(_shown(observation), (), reward, ending)
+
+    def step(self, action: str) -> Step:
+        step = super().step(action)
+        return self.ended(step) if self.count(step) else step
 
     def close(self) -> None:
         self._session.close()
@@ -97,8 +102,6 @@ class OpenEnv(Environment):
         self.tools = self._mcp_tools() if self.uses_mcp else [self._action_tool(schema)]
         self.text_field = None if self.uses_mcp else _only_text_field(self.tools[0])
         self.rules = options.rules or about["description"]
-        if not self.text_field:
-            self.rules += f"\n\n{describe(self.tools)}"
         self.max_turns, self.workers = options.max_turns, options.workers
         self.data_version = f"openenv {about['name']} {about.get('version') or 'of no version'}"
 
@@ -122,7 +125,7 @@ class OpenEnv(Environment):
     def _mcp_tools(self) -> list[Tool]:
         with closing(self.connect()) as session:
             listed = session.step({"type": "list_tools"})["observation"]["tools"]
-        return [*(Tool(tool["name"], tool["description"], tool["input_schema"]) for tool in listed), FINISH]
+        return [*(Tool(tool["name"], tool["description"] or "", tool["input_schema"]) for tool in listed), FINISH]
 
     def start(self, task: Task, seed: int) -> Episode:
         return _RemoteEpisode(self, task, seed)

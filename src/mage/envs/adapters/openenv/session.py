@@ -5,8 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from mage.core.errors import missing_extra
-from mage.envs.adapters.tool_episode import bad_arguments
-from mage.envs.adapters.tools import BadCallError
+from mage.envs.tools.tool import BadCallError, bad_arguments
 
 try:
     from websockets.exceptions import ConnectionClosed
@@ -34,7 +33,7 @@ class Session:
             return content
         code, message = content.get("code"), content.get("message")
         if kind == "step" and code == "VALIDATION_ERROR":
-            raise bad_arguments(content["errors"])
+            raise bad_arguments((error["loc"], error["msg"]) for error in content["errors"])
         if kind == "step" and code == "EXECUTION_ERROR":  # the environment raised, which is how many refuse a move
             raise BadCallError(message)
         hint = " Lower env.workers, or raise the server's max_concurrent_envs." * (code == "CAPACITY_REACHED")

@@ -1,0 +1,67 @@
+"""Tools through a chat API. test_real_servers.py has the same against llama.cpp."""
+
+import json
+
+import pytest
+
+pytest.importorskip("openai", reason="needs the served extra")
+
+from chat_double import completion, refusal, serving
+from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from pydantic import TypeAdapter
+
+import mage
+
+
+def add(a: int, b: int = 1):
+    """Add two numbers."""
+    return a + b
+
+
+def calling(*arguments, content=None):
+    calls = [{"id": "x", "type": "function", "function": {"name": "add", "arguments": each}} for each in arguments]
+    return completion(content, "tool_calls", tool_calls=calls)
+
+
+def steps(*responses, **overrides):
+    """A step for each reply, and the requests."""
+    script, episode = iter(responses), mage.ToolEpisode("Go.", [add])
+    with serving(lambda *_: next(script)) as server:
+        agent = mage.Agent.from_model("double", overrides, rules="Rules.", base_url=server.url)
+        seen = [episode.opening]
+        for _ in [response for response in responses if response.status == 200]:
+            seen.append(episode.step(agent.act(seen[-1].observation, tools=seen[-1].tools)))
+    return seen[1:], server.bodies
+
+
+def test_tools_calls_and_results_are_in_the_apis_own_fields():
+    seen, bodies = steps(calling('{"a": 2}', '{"a": 7}', content="I add."), calling({"a": 1, "b": 5}))
+    assert [step.observation for step in seen] == ["3", "6"]
+    body = bodies[-1]
+    assert (body["tool_choice"], body["parallel_tool_calls"]) == ("required", False)
+    *_, call, result = body["messages"]
+    assert json.loads(call["tool_calls"][0]["function"]["arguments"]) == {"a": 2}
+    assert result == {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": "3"}
+    adapter = TypeAdapter(CompletionCreateParamsNonStreaming)
+    checked = adapter.validate_python(body)  # it checks a list as that is read
+    assert (list(checked["tools"]), len(list(checked["messages"]))) == (body["tools"], 4)
+
+
+def test_a_malformed_call_is_invalid_and_is_sent_back_as_text():
+    seen, bodies = steps(calling('{"a": '), calling('{"a": "two"}'), calling('{"a": 2}'))
+    assert [step.valid for step in seen] == [False, False, True]
+    assert [message["role"] for message in bodies[-1]["messages"][2:]] == ["assistant", "user", "assistant", "tool"]
+    assert "is not of type 'integer'" in bodies[-1]["messages"][-1]["content"]
+
+
+def test_a_server_may_refuse_the_fields_beside_the_tools():
+    seen, bodies = steps(refusal(400, "Unsupported parameter: parallel_tool_calls"), calling('{"a": 2}'))
+    assert seen[0].valid and "parallel_tool_calls" not in bodies[-1] and bodies[-1]["tools"]
+
+
+def test_the_plain_format_is_suggested_and_lists_the_tools(caplog):
+    steps(completion("What tools?"))
+    assert "serving.tool_format=plain" in caplog.text
+    [step], [body] = steps(completion("I call add(a=4)."), **{"serving.tool_format": "plain", "prompts.brief": True})
+    assert step.observation == "5" and "tools" not in body
+    assert "add(a, b): Add two numbers." in body["messages"][0]["content"]
