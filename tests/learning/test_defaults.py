@@ -8,11 +8,15 @@ import yaml
 from safetensors.torch import load_file
 
 import mage
+from mage.config.loading import load_recipe
 from mage.config.training import TrainingSettings
+from mage.runs.defaults import derived
 from mage.training.patience import Patience
+from mage.training.survey import Survey
 
 SIDES = ("left", "middle", "right")
 SHORT = {"warm_start.steps": 2, "training.updates": 3, "training.groups": 8, "guard.every": 0, "eval.samples": 8}
+SMALL = Survey(500, 1, 3, True, episode_words=12, scripted_words=0, demonstrates=False, is_slow=False)
 
 
 class Pick(mage.Episode):
@@ -134,3 +138,8 @@ def test_any_error_saves_the_last_whole_update(tmp_path, monkeypatch, error, pla
     with pytest.raises(error, match="the simulator went away"):
         train(tmp_path / "run", callback=break_after_two)
     assert (tmp_path / "run/checkpoints/update-000002/weights.safetensors").is_file()
+
+
+def test_the_floor_and_the_penalty_are_in_the_units_that_training_sees():
+    credit = derived(load_recipe("kuhn", {"protocol.reward_scale": 0.001}), SMALL, None).credit
+    assert credit.std_floor == credit.invalid_penalty == 0.1

@@ -55,7 +55,7 @@ def _quotes(recipe: Recipe, survey: Survey, model: Pretrained | None) -> bool:
     return recipe.memory.reflects and not (survey.scripted_words or has_keywords or can_write)
 
 
-def _scales(survey: Survey) -> Values:
+def _scales(survey: Survey, reward_scale: float) -> Values:
     """Returns are divided by their spread, so the settings in units of reward follow it too."""
     values: Values = {
         "credit.normalize": "global",  # by opponent, it would reweight the mix and move the best policy
@@ -66,7 +66,8 @@ def _scales(survey: Survey) -> Values:
     if not survey.lists_actions:  # free text has a whole vocabulary to earn the bonus from
         values["loss.action_entropy"] = 0.01
     if survey.spread:
-        values |= dict.fromkeys(("credit.std_floor", "credit.invalid_penalty"), _rounded(0.2 * survey.spread))
+        fifth = _rounded(0.2 * reward_scale * survey.spread)
+        values |= {"credit.std_floor": fifth, "credit.invalid_penalty": fifth}
     return values
 
 
@@ -169,7 +170,7 @@ def derived(recipe: Recipe, survey: Survey, model: Pretrained | None, source: Re
     if source:
         recipe = _under(recipe, {key: attrgetter(key)(source) for key in _LEARNT_WITH})
     quotes = _quotes(recipe, survey, model)
-    values = _scales(survey) | _memory(recipe, survey, quotes, model)
+    values = _scales(survey, recipe.protocol.reward_scale) | _memory(recipe, survey, quotes, model)
     values |= _pretrained(recipe, survey, quotes, model) if model else _starter(recipe, survey, quotes)
     values["guard.threshold"] = 0.3  # frequent checks of a small holdout would otherwise raise false alarms
     if given(recipe, "training.updates") or not recipe.guard.every:
