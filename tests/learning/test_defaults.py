@@ -1,6 +1,7 @@
 """Settings derived from an environment, stopping early, and the frozen writer."""
 
 import json
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from safetensors.torch import load_file
 import mage
 from mage.config.loading import load_recipe
 from mage.config.training import TrainingSettings
-from mage.runs.defaults import derived
+from mage.runs.defaults import Pretrained, derived
 from mage.training.patience import Patience
 from mage.training.survey import Survey
 
@@ -143,3 +144,13 @@ def test_any_error_saves_the_last_whole_update(tmp_path, monkeypatch, error, pla
 def test_the_floor_and_the_penalty_are_in_the_units_that_training_sees():
     credit = derived(load_recipe("kuhn", {"protocol.reward_scale": 0.001}), SMALL, None).credit
     assert credit.std_floor == credit.invalid_penalty == 0.1
+
+
+def test_a_pretrained_model_is_taught_only_what_its_play_needs():
+    def taught(overrides, survey=SMALL):
+        recipe = derived(load_recipe("kuhn", {"model.name": "any"} | overrides), survey, Pretrained(30, 576, True))
+        return recipe.warm_start.steps > 0, recipe.loss.forecast > 0
+
+    assert taught({}) == (True, True)
+    assert taught({"actions.mode": "free"}) == taught({}, replace(SMALL, lists_actions=False)) == (True, False)
+    assert taught({"episodes": 1}) == (False, False)

@@ -107,8 +107,13 @@ def _batch(recipe: Recipe, survey: Survey, calls: int) -> Values:
     }
 
 
+def _writes_actions(recipe: Recipe, survey: Survey) -> bool:
+    """The forecast would then garble them, since no mask keeps its tokens out."""
+    return recipe.actions.mode == "free" or not survey.lists_actions
+
+
 def _starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
-    writes = (recipe.memory.reflects and not quotes) or recipe.actions.mode == "free" or not survey.lists_actions
+    writes = (recipe.memory.reflects and not quotes) or _writes_actions(recipe, survey)
     values = _batch(recipe, survey, 3072) | {
         "warm_start.steps": 200 if writes or survey.demonstrates else 40,
         "warm_start.batch_size": 8,
@@ -136,10 +141,10 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
         "training.learning_rate": _rounded((0.5 if recipe.model.uses_lora else 0.005) / model.width),
         "guard.every": 5 if model.on_cpu else 10,
     }
-    if quotes:  # the warm start shows it how to quote, and needs no instructions beside it
+    if quotes and recipe.episodes > 1:  # the warm start shows it how to quote, and needs no instructions beside it
         values |= {
             "prompts.brief": True,
-            "loss.forecast": 1.0,
+            "loss.forecast": 0.0 if _writes_actions(recipe, survey) else 1.0,
             "warm_start.steps": 40,
             "warm_start.batch_size": 4,
             "warm_start.learning_rate": _rounded(2.3 * values["training.learning_rate"]),
