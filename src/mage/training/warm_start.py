@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from mage.agent.policy import Kind, Policy, Record, Reply, Request
+from mage.agent.policy import Kind, Policy, Record, Reply, Request, Tokens
 from mage.algorithms.loss import Imitation
 from mage.config.training import LearningSettings
 from mage.core.errors import InputError
 from mage.core.keys import derive
-from mage.models.local.grammar import Choice, End
+from mage.models.local.grammar import End, FreeText
 from mage.models.local.model import LocalModel
 from mage.models.local.quoting import Junction
 from mage.rollout.mix import resolve_mix
@@ -43,13 +43,18 @@ class RandomQuoter:
         if not self.model.fits(request.prompt):
             return Reply(overflow=True)
         encoded, rng = self.model.chat.encode(request.prompt), Random(request.key)
-        state, ids, allowed = encoded.grammar, [], []
-        while isinstance(state, Choice):
+        state, ids, allowed = encoded.grammar, list[int](), list[Tokens | None]()
+        while not isinstance(state, End):
+            if isinstance(state, FreeText):  # thinking, which is left empty
+                closer = self.model.chat.tokens(state.closer)
+                ids += closer
+                allowed += [None] * len(closer)
+                state = state.on_closer
+                continue
             take = state.take if isinstance(state, Junction) and state.rest_fits else None
             ids.append(take if take is not None and rng.random() > _STRAYING else rng.choice(state.allowed))
             allowed.append(state.allowed)
             state = state.children[ids[-1]]
-        assert isinstance(state, End)
         return Reply(state.text or "", record=Record(encoded.ids, tuple(ids), (0.0,) * len(ids), 1.0, tuple(allowed)))
 
 
