@@ -154,3 +154,9 @@ def test_a_pretrained_model_is_taught_only_what_its_play_needs():
     assert taught({}) == (True, True)
     assert taught({"actions.mode": "free"}) == taught({}, replace(SMALL, lists_actions=False)) == (True, False)
     assert taught({"episodes": 1}) == (False, False)
+
+
+def test_a_derived_run_serves_recipes_that_leave_its_settings_out(tmp_path):
+    first = train(tmp_path / "first", {"training.updates": 1, "training.groups": 2, "guard.every": 1})
+    second = train(tmp_path / "second", {"derive": False, "training.start_from": first, "training.updates": 0})
+    assert settings_of(second)["reflection"]["form"] == "quote"

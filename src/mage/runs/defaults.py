@@ -170,10 +170,15 @@ def with_env_scales(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recipe:
     return amend(recipe, {"credit.env_scales": scales | recipe.credit.env_scales})
 
 
-def derived(recipe: Recipe, survey: Survey, model: Pretrained | None, source: Recipe | None = None) -> Recipe:
-    """`model` is None for the starter model, and `source` is the run that this one starts from. Given keys win."""
-    if source:
-        recipe = _under(recipe, {key: attrgetter(key)(source) for key in _LEARNT_WITH})
+def inherited(recipe: Recipe, source: Recipe) -> Recipe:
+    """Keep what the run that this one starts from learnt with, since either recipe may have left it out."""
+    if not (recipe.derive or source.derive):
+        return recipe
+    return _under(recipe, {key: attrgetter(key)(source) for key in _LEARNT_WITH})
+
+
+def derived(recipe: Recipe, survey: Survey, model: Pretrained | None) -> Recipe:
+    """`model` is None for the starter model. Given keys win."""
     quotes = _quotes(recipe, survey, model)
     values = _scales(survey, recipe.protocol.reward_scale) | _memory(recipe, survey, quotes, model)
     values |= _pretrained(recipe, survey, quotes, model) if model else _starter(recipe, survey, quotes)

@@ -9,7 +9,7 @@ from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
 from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
-from mage.runs.defaults import Pretrained, derived, with_env_scales
+from mage.runs.defaults import Pretrained, derived, inherited, with_env_scales
 from mage.runs.folder import find_checkpoint, read_config
 from mage.runs.policies import make_prompter
 from mage.training.survey import combined, survey
@@ -25,14 +25,21 @@ def _pretrained(settings: ModelSettings, config: Any) -> Pretrained | None:
     return Pretrained(config.num_hidden_layers, config.hidden_size, on_cpu)
 
 
+def _learns(recipe: Recipe) -> bool:
+    """A starter model knows nothing, so it has its warm start even with no updates."""
+    by_default = recipe.model.name == STARTER and not given(recipe, "warm_start.steps")
+    return bool(recipe.training.updates or recipe.warm_start.steps or by_default)
+
+
 def derived_recipe(mixture: Mixture, recipe: Recipe, model_config: Any = None) -> Recipe:
-    if not recipe.derive or not (recipe.training.updates or recipe.warm_start.steps):
+    if source := recipe.training.start_from:
+        recipe = inherited(recipe, read_config(find_checkpoint(source).path)[0])
+    if not (recipe.derive and _learns(recipe)):
         return recipe
-    source = read_config(find_checkpoint(recipe.training.start_from).path)[0] if recipe.training.start_from else None
     surveys = mixture.trained.each(lambda _, runner: survey(runner, recipe.warm_start.reflect_hook))
     recipe = with_env_scales(recipe, surveys)
     overall = combined(surveys, mixture.weights, recipe.credit.env_scales)
-    return derived(recipe, overall, _pretrained(recipe.model, model_config), source)
+    return derived(recipe, overall, _pretrained(recipe.model, model_config))
 
 
 def under_recipe(mixture: Mixture, recipe: Recipe) -> Mixture:
