@@ -160,3 +160,5 @@ def test_a_derived_run_serves_recipes_that_leave_its_settings_out(tmp_path):
     first = train(tmp_path / "first", {"training.updates": 1, "training.groups": 2, "guard.every": 1})
     second = train(tmp_path / "second", {"derive": False, "training.start_from": first, "training.updates": 0})
     assert settings_of(second)["reflection"]["form"] == "quote"
+    (recipe := tmp_path / "cups.yaml").write_text(f"env: {{name: '{__file__}:Cups'}}")
+    assert not mage.evaluate(recipe, checkpoint=first, mode="regression_test")["regression"]

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mage.config.base import PLUGIN_KEYS, S, given_values, validate
+from mage.config.base import PLUGIN_KEYS, S, given, given_values, validate
 from mage.config.files import MAX_DEPTH, parse_yaml, read_mapping
 from mage.config.layers import Layer, Weights, listed, lookup, merge, opponents_in, restricted, stack, tidy
 from mage.config.names import SHIPPED, locate, shipped_recipes
@@ -17,7 +17,16 @@ from mage.config.rollout import OpponentSettings
 from mage.config.stored import stored_settings
 from mage.core.errors import InputError
 
-__all__ = ["Origin", "RecipeSource", "amend", "load_recipe", "load_with_origin", "parse_overrides", "shipped_recipes"]
+__all__ = [
+    "Origin",
+    "RecipeSource",
+    "amend",
+    "load_recipe",
+    "load_with_origin",
+    "parse_overrides",
+    "shipped_recipes",
+    "under",
+]
 
 log = logging.getLogger(__name__)
 
@@ -160,3 +169,8 @@ def load_recipe(
 def amend(settings: S, overrides: Mapping[str, Any]) -> S:
     """Lay `overrides` over `settings`. A key that neither gives stays not given."""
     return validate(type(settings), stack([given_values(settings), _override_layer(overrides)]))
+
+
+def under(settings: S, defaults: Mapping[str, Any]) -> S:
+    """Lay `defaults`, by dotted key, under the keys that `settings` gives."""
+    return amend(settings, {key: value for key, value in defaults.items() if not given(settings, key)})

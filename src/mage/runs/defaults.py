@@ -11,7 +11,7 @@ from typing import Any
 
 from mage.config.agent import ReflectionSettings
 from mage.config.base import given
-from mage.config.loading import amend
+from mage.config.loading import amend, under
 from mage.config.recipe import Recipe
 from mage.training.survey import Survey
 
@@ -158,10 +158,6 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
     return values
 
 
-def _under(recipe: Recipe, values: Values) -> Recipe:
-    return amend(recipe, {key: value for key, value in values.items() if not given(recipe, key)})
-
-
 def with_env_scales(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recipe:
     """Give several environments' rewards a spread of 1, so that one floor and one penalty suit them all."""
     if len(surveys) == 1:
@@ -174,7 +170,7 @@ def inherited(recipe: Recipe, source: Recipe) -> Recipe:
     """Keep what the run that this one starts from learnt with, since either recipe may have left it out."""
     if not (recipe.derive or source.derive):
         return recipe
-    return _under(recipe, {key: attrgetter(key)(source) for key in _LEARNT_WITH})
+    return under(recipe, {key: attrgetter(key)(source) for key in _LEARNT_WITH})
 
 
 def derived(recipe: Recipe, survey: Survey, model: Pretrained | None) -> Recipe:
@@ -187,4 +183,4 @@ def derived(recipe: Recipe, survey: Survey, model: Pretrained | None) -> Recipe:
         del values["training.patience"]
     if given(recipe, "guard.action") or given(recipe, "guard.questions"):
         del values["guard.threshold"]
-    return _under(recipe, values)
+    return under(recipe, values)

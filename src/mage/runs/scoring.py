@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
 from mage.agent.playbook import save_playbook
 from mage.agent.policy import Policy
 from mage.config.files import visible_files
-from mage.config.loading import RecipeSource, amend, load_recipe
+from mage.config.loading import RecipeSource, amend, load_recipe, under
 from mage.config.recipe import Recipe
 from mage.core.atomic import write_text
 from mage.core.errors import InputError
@@ -72,7 +73,10 @@ def regression_test(mixture: Mixture, recipe: Recipe, policy: Policy, checkpoint
     guard = ((run.exists and run.newest_checkpoint()) or checkpoint).state()["guard"]
     if not guard["best"]:
         raise InputError("This run never scored its holdout, so there is no best. Train with guard.every above 0.")
-    check_same_holdout(read_config(checkpoint.path)[0], recipe)
+    trained = read_config(checkpoint.path)[0]
+    if trained.derive:  # the recipe that it was trained from may leave these out
+        recipe = under(recipe, {key: attrgetter(key)(trained) for key in ("guard.samples", "credit.env_scales")})
+    check_same_holdout(trained, recipe)
     holdout = Holdout(mixture, recipe.guard, recipe.credit.env_scales)
     scores = holdout.score(policy)
     falls = holdout.falls(guard["best"], scores)
