@@ -82,8 +82,6 @@ class Recipe(AgentSettings):
             raise ValueError("reflection.form=quote needs a local model: a chat endpoint cannot mask its replies")
         if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
             raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
-        if self.training.centre and (not self.model.uses_lora or self.training.sharding == "fsdp"):
-            raise ValueError("training.centre needs LoRA, without training.sharding=fsdp. Set training.centre=false")
         return self
 
     @property

@@ -56,6 +56,12 @@ class Learner:
         # The fused kernel cannot mix sharded and whole weights.
         self.optimizer = torch.optim.Adam(self.weights.values(), betas=_BETAS, fused=not self.sharded, foreach=False)
 
+    def centre_steps(self) -> None:
+        if self.sharded:
+            log.warning("Sharded weights cannot be centred, so training.centre is off. Lower training.learning_rate.")
+        else:
+            self.centring = Centring(self.network, self.cluster)
+
     def _backward(self, examples: Sequence[Example], objective: Objective, scale: float) -> Counter[str]:
         ordered = sorted(examples, key=lambda example: example.sequence)
         count = self.settings.gradient_accumulation

@@ -24,7 +24,6 @@ from mage.rollout.pool import Pool
 from mage.rollout.trajectory import MetaEpisode
 from mage.rollout.transcripts import transcript_row
 from mage.training.by_env import ByEnv, Stateful
-from mage.training.centring import Centring
 from mage.training.cluster import Cluster
 from mage.training.collector import Collector, Server
 from mage.training.forecast import forecasts
@@ -102,8 +101,8 @@ class Trainer:
         elif settings.warm_start.steps and not settings.training.start_from:
             for step, loss in enumerate(warm_start(self.mixture, self.model, self.learner, settings), 1):
                 self.hooks.progress("Warm start", step, settings.warm_start.steps, {"loss": loss})
-        if settings.training.centre:  # the warm start has to move every reply one way
-            self.learner.centring = Centring(self.model.network, self.cluster)
+        if settings.training.centre and settings.model.uses_lora:
+            self.learner.centre_steps()  # only now, since the warm start has to move every reply one way
         with self.hooks.stop.deferred():
             if is_new and self.check and settings.training.updates:
                 self.check.run(0)
