@@ -73,6 +73,14 @@ def test_a_version_1_run_resumes_by_name_with_its_own_settings_and_templates(old
     assert (old_run / "checkpoints/update-000002/prompts/system.j2").read_text() == older
 
 
+def test_a_version_1_run_resumes_with_the_name_that_its_baseline_had(tmp_path):
+    text = (VERSION_1 / "config.yaml").read_text().replace("format_version: 1\n", "")
+    assert "baseline: group" in text
+    (mine := tmp_path / "mine.yaml").write_text(text)
+    stored = read_config(VERSION_1)[0]
+    assert continued(stored, None, *load_with_origin(mine)) == stored
+
+
 def test_only_the_users_own_keys_are_laid_over_a_resumed_run(tmp_path):
     (mine := tmp_path / "mine.yaml").write_text("extends: kuhn\nmemory: {mode: both}\neval: {samples: 5}")
     began = load_recipe(mine, {"method": "grpo", "training.groups": 3, "credit.normalize": "global"})

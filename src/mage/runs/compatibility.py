@@ -1,5 +1,6 @@
 """Which settings may change when a run resumes, or starts from another's checkpoint."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,6 +17,8 @@ from mage.core.errors import InputError
 from mage.core.secrets import holds_a_key, without_keys
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.folder import find_checkpoint, read_config
+
+log = logging.getLogger(__name__)
 
 MAY_CHANGE = (
     "description",
@@ -113,6 +116,9 @@ def continued(stored: Recipe, began_from: str | None, asked: Recipe, origin: Ori
     # A stored file never grants the right to run code.
     code: Settings = {"env": {"name": asked.env.name}} if asked.env else {"envs": _json(asked)["envs"]}
     always = code | {"model": {"trust_remote_code": asked.model.trust_remote_code}}
+    if (stored.credit.baseline, lookup(origin.own, "credit.baseline")) == ("episode", "group") and not stored.derive:
+        log.warning("The run keeps credit.baseline=episode, which release 0.1.0 called group.")
+        always["credit"] = {"baseline": "episode"}
     try:
         return validate(Recipe, merge(merge(_json(stored), origin.own), always))
     except InputError:  # the user's keys contradict the run's
