@@ -6,12 +6,15 @@ from random import Random
 
 import pytest
 import yaml
+from chat_double import dead_url
 from safetensors.torch import load_file
 
 import mage
 from mage.config.loading import load_recipe
 from mage.config.training import TrainingSettings
+from mage.runs.assembly import open_mixture
 from mage.runs.defaults import Pretrained, derived
+from mage.runs.deriving import under_recipe
 from mage.training.patience import Patience
 from mage.training.survey import Survey
 
@@ -162,3 +165,14 @@ def test_a_derived_run_serves_recipes_that_leave_its_settings_out(tmp_path):
     assert settings_of(second)["reflection"]["form"] == "quote"
     (recipe := tmp_path / "cups.yaml").write_text(f"env: {{name: '{__file__}:Cups'}}")
     assert not mage.evaluate(recipe, checkpoint=first, mode="regression_test")["regression"]
+
+
+def test_a_model_opponent_is_prompted_as_it_will_be_on_resuming():
+    with dead_url() as url:
+        opponents = {"rival": {"model": "any", "base_url": url}}
+        asked = load_recipe("kuhn", {"population": {"mix": {"rival": 1}, "opponents": opponents}})
+        stored = derived(asked, SMALL, None)
+        with open_mixture(asked) as new, open_mixture(stored) as resumed:
+            both = (under_recipe(new, stored), resumed)
+            mine, theirs = (each.first.players["rival"].prompter.settings for each in both)
+    assert mine == theirs and mine.memory.history_window == 2

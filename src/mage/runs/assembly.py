@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
+from mage.agent.prompter import Prompter
 from mage.config.agent import WINDOW_ONLY
 from mage.config.loading import amend
 from mage.config.model import ModelSettings
@@ -22,6 +23,8 @@ from mage.rollout.runner import Player, Runner
 from mage.rollout.scripted import class_player
 from mage.runs.policies import make_policy, make_prompter, stored_agent
 
+_PLAIN = WINDOW_ONLY | {"memory.playbook_from": None}
+
 
 def _class_instance(name: str, defined: OpponentSettings, supervisor: Supervisor) -> object:
     """An instance whose `act` is supervised as the environment is."""
@@ -32,6 +35,12 @@ def _class_instance(name: str, defined: OpponentSettings, supervisor: Supervisor
     return SimpleNamespace(act=lambda *view: supervisor.call(f"act() of the opponent {name}", instance.act, view))
 
 
+def model_opponent_prompter(name: str, recipe: Recipe, environment: Environment) -> Prompter:
+    settings = amend(recipe, _PLAIN | {"memory.mode": "history", "prompts.brief": False, "prompts.folder": None}).agent
+    rules, persona = environment.opponent_rules or environment.rules, recipe.population.opponents[name].persona
+    return make_prompter(settings, f"{rules}\n{persona}".strip())
+
+
 def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget) -> Player:
     defined, rules = recipe.population.opponents[name], environment.opponent_rules or environment.rules
     temperature = recipe.sampling.temperature
@@ -39,15 +48,13 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
         stored = stored_agent(defined.checkpoint)
         stored.check_rule_is_asked_for({}, recipe.memory.rule)
         return Player(stored.load().at(temperature), make_prompter(stored.settings, rules))
-    plain = WINDOW_ONLY | {"memory.playbook_from": None}
     if defined.player:
-        prompter = make_prompter(amend(recipe, plain | {"memory.mode": "none"}).agent, rules)
+        prompter = make_prompter(amend(recipe, _PLAIN | {"memory.mode": "none"}).agent, rules)
         supervisor = supervise(environment, recipe.only_env.name, recipe.only_env.timeout).supervisor
         return Player(class_player(_class_instance(name, defined, supervisor), prompter), prompter)
-    settings = amend(recipe, plain | {"memory.mode": "history", "prompts.brief": False, "prompts.folder": None}).agent
     model = ModelSettings(name=str(defined.model), base_url=defined.base_url, device=recipe.model.device)
     policy = make_policy(model, recipe.serving, temperature, budget=budget)
-    return Player(policy, make_prompter(settings, f"{rules}\n{defined.persona}".strip()))
+    return Player(policy, model_opponent_prompter(name, recipe, environment))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from mage.config.model import STARTER, ModelSettings
 from mage.config.recipe import Recipe
 from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
+from mage.runs.assembly import model_opponent_prompter
 from mage.runs.defaults import Pretrained, derived, inherited, with_env_scales
 from mage.runs.folder import find_checkpoint, read_config
 from mage.runs.policies import make_prompter
@@ -46,7 +47,11 @@ def under_recipe(mixture: Mixture, recipe: Recipe) -> Mixture:
     def changed(label: str, runner: Runner) -> Runner:
         if recipe.agent != runner.prompter.settings:
             runner = replace(runner, prompter=make_prompter(recipe.agent, runner.environment.rules))
-        return replace(runner, settings=recipe.on(label).rollout)
+        own, players = recipe.on(label), dict(runner.players)
+        for name, player in runner.players.items():
+            if own.population.opponents[name].model:  # it shares the agent's window
+                players[name] = replace(player, prompter=model_opponent_prompter(name, own, runner.environment))
+        return replace(runner, settings=own.rollout, players=players)
 
     return mixture.with_runners(changed)
 
