@@ -51,7 +51,9 @@ def _quotes(recipe: Recipe, survey: Survey, model: Pretrained | None) -> bool:
     if given(recipe, "reflection.form"):
         return recipe.reflection.form == "quote"
     has_keywords = recipe.reflection != ReflectionSettings()
-    can_write = model and (model.width > _WIDEST_QUOTER or recipe.prompts.thinking_tokens or recipe.sampling.vllm_url)
+    prompts = recipe.prompts
+    is_instructed = prompts.folder or prompts.thinking_tokens or _writes_actions(recipe, survey)
+    can_write = model and (model.width > _WIDEST_QUOTER or is_instructed or recipe.sampling.vllm_url)
     return recipe.memory.reflects and not (survey.scripted_words or has_keywords or can_write)
 
 
@@ -76,7 +78,7 @@ def _memory(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained | No
         return {}
     values: Values = {
         "memory.history_window": min(3, recipe.episodes - 1),  # a fuller window would never be trained on
-        "training.overrun": 0.0 if recipe.protocol.stop_at_win else 0.25,
+        "training.overrun": 0.25 if recipe.memory.history_window and not recipe.protocol.stop_at_win else 0.0,
     }
     if quotes:
         cap = _clipped(1.25 * survey.episode_words, 16, 24 if model and model.on_cpu else 48)
@@ -152,7 +154,6 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
     if model.on_cpu and recipe.model.uses_lora:
         values |= {
             "model.lora_layers": min(model.layers, max(8, model.layers // 4)),
-            "eval.samples": 500,
             "training.overrun": 0.0,
         }
     return values

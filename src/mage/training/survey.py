@@ -16,7 +16,7 @@ from mage.rollout.schedule import TrainingTasks
 from mage.rollout.scripted import Script, random_action
 from mage.rollout.trajectory import Assignment, MetaEpisode
 
-_TASKS = 128
+_TASKS, _FEWEST_TASKS = 128, 8
 _KEY = derive(0, "survey")  # not the run's seed, so that every seed gets the same settings
 
 
@@ -64,8 +64,9 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
         scripted.append((reflect_hook and request.episode.reflect()) or "")
         return ""
 
+    count = max(environment.workers, _FEWEST_TASKS) if environment.workers else _TASKS
     mix = resolve_mix(environment, settings.population)
-    assignments = TrainingTasks(environment, settings).groups(_KEY, range(environment.workers or _TASKS), 1, mix)
+    assignments = TrainingTasks(environment, settings).groups(_KEY, range(count), 1, mix)
     assignments = [replace(each, tasks=[each.tasks[0]] * 2) for each in assignments]
     played = runner.without_failures(random_play(runner, assignments, Script(runner.prompter, act, write)))
     episodes = [episode for meta in played for episode in meta.episodes]
