@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from random import Random, SystemRandom
 from typing import Any, Protocol
@@ -144,10 +143,12 @@ def play_as_opponent(
         task = replace(_numbered_task(runner, settings, task_number), opponent=you)
         agent, rival = Conversation(runner.prompter), Conversation(prompter, player=_PERSON)
         person.hear("Rules", rules)
+        carry = None
         for number in count():
             person.hear("Episode", str(number + 1))
-            start = partial(environment.start, task, derive(key, number) >> 33)
+            start = runner.starter(task, derive(key, number) >> 33, carry)
             [played] = drive([runner.episode(start, agent, derive(key, "agent", number), True, rival)], policies)
+            carry = played.carry
             person.hear("The agent scores", f"{played.reward:g}")
             for call in played.reflections:
                 person.hear("The agent reflects" if call.kind is Kind.REFLECTION else "Its playbook", call.text)

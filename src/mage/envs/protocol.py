@@ -45,6 +45,8 @@ class Step:
     """True hands the turn to an opponent that is not `scripted`: the next `step` gets its action."""
     tools: Sequence[Tool] = ()
     """If any, a model is offered these in place of `actions`. A `ToolEpisode` sets both."""
+    carry: Any = field(default=None, compare=False, repr=False)
+    """In an episode's last step: hidden state that outlasts it. The next one then begins with `Environment.resume`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +181,10 @@ class Environment(ABC):
     def category(self, task: Task) -> str:
         """The heading under which a task's scores are reported."""
         return task.opponent.type if task.opponent else "all"
+
+    def resume(self, task: Task, seed: int, carry: Any) -> Episode:
+        """As `start`, after an episode that left a `Step.carry`. Each is handed over once, in its own meta-episode."""
+        raise NotImplementedError("a step has a `carry`, so the environment needs resume(task, seed, carry)")
 
     # Opponents
 

@@ -220,20 +220,25 @@ class SupervisedEnvironment:
     def start(self, task: Task, seed: int) -> Episode:
         return self.inner.start(task, seed) if self._trusted else self.begin(self.inner.start, task, seed)
 
+    def resume(self, task: Task, seed: int, carry: Any) -> Episode:
+        if self._trusted:
+            return self.inner.resume(task, seed, carry)
+        return self.begin(self.inner.resume, task, seed, carry)
+
     def start_enumerated(self, task: Task, pick: Pick) -> Episode | None:
         if self._trusted:
             return self.inner.start_enumerated(task, pick)
         episode = self.begin(self.inner.start_enumerated, task, pick)
         return None if episode.inner is None else episode
 
-    def begin(self, start: Function, task: Task, chance: int | Pick) -> SupervisedEpisode:
+    def begin(self, start: Function, task: Task, chance: int | Pick, *more: Any) -> SupervisedEpisode:
         if not self.is_slow and get_ident() == ALARM.thread:
             episode = SupervisedEpisode(self.supervisor, task)
         else:
             if not self.room():
                 self._wait_for_room()
             episode = _DetachedEpisode(self, task)
-        episode.begin(start, (task, chance))
+        episode.begin(start, (task, chance, *more))
         if self.is_async or not iscoroutinefunction(getattr(episode.inner, "step", None)):
             return episode
         vars(self)["is_async"] = True

@@ -117,19 +117,25 @@ class Runner:
 
     def _episodes(self, meta: MetaEpisode) -> Process[None]:
         assignment, protocol = meta.assignment, self.settings.protocol
-        agent, rival = Conversation(self.prompter), None
+        agent, rival, carry = Conversation(self.prompter), None, None
         for number, task in enumerate(assignment.tasks):
             if assignment.memories is not None:
                 agent.restart(assignment.memories[number])
             if number == 0 or task.opponent is not assignment.tasks[number - 1].opponent:
-                rival = self.rival(task)
+                rival, carry = self.rival(task), None
             seed = derive(assignment.chance_key, 0 if protocol.replay_deal else number) >> 33
-            start = partial(self.environment.start, task, seed)
+            start = self.starter(task, seed, carry)
             goes_on = number + 1 < len(assignment.tasks) and assignment.memories is None
             played = yield from self.episode(start, agent, derive(assignment.key, number), goes_on, rival)
+            carry, played.carry = played.carry, None
             meta.episodes.append(played)
             if protocol.stop_at_win and played.ending is Ending.WIN:
                 break
+
+    def starter(self, task: Task, seed: int, carry: object) -> Callable[[], Episode]:
+        if carry is None:
+            return partial(self.environment.start, task, seed)
+        return partial(self.environment.resume, task, seed, carry)
 
     def rival(self, task: Task) -> Conversation | None:
         if task.opponent is None or task.opponent.scripted:
@@ -196,4 +202,4 @@ class Runner:
         # The opponent's view may hold its secrets.
         transcript = agent.transcript("" if step.for_opponent else step.observation, reward)
         statistics = {name: float(value) for name, value in episode.statistics().items() if math.isfinite(value)}
-        return PlayedEpisode(memory, transcript, float(reward), ending, calls, statistics)
+        return PlayedEpisode(memory, transcript, float(reward), ending, calls, statistics, carry=step.carry)

@@ -34,6 +34,8 @@ class PlayedEpisode:
     statistics: Mapping[str, float]
     reflections: list[Call] = field(default_factory=list)
     """The reflection and merge that followed it."""
+    carry: object = None
+    """The environment's state for the next episode, until that takes it."""
 
 
 @dataclass(slots=True)

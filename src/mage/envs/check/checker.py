@@ -104,6 +104,8 @@ class _Checker:
         for trial in trials[:1] if self.env.is_slow else trials:
             variants += [replace(trial, style="demonstrate"), replace(trial, style="expert")]
             variants += [replace(trial, style="verbatim")] if self.slots else []
+        carries = {trial: steps[-1].carry for trial, steps in self.played.items()}
+        variants += [replace(trial, carry=carry) for trial, carry in carries.items() if carry is not None]
         for trial in variants:
             with self.recording(trial):
                 self.play(trial)

@@ -101,6 +101,8 @@ class Trial:
     style: Literal["random", "demonstrate", "expert", "clumsy", "stall", "verbatim"] = "random"
     """`clumsy` sends junk on half of either player's turns, and `stall` on all of the agent's.
     `verbatim` leaves slots unfilled."""
+    carry: object = None
+    """What an earlier episode left, if this one resumes from it."""
 
     def __str__(self) -> str:
         task = self.task
@@ -119,12 +121,12 @@ class Playthrough:
         self.steps: list[Step] = []
 
     def __enter__(self) -> "Playthrough":
-        trial = self.trial
-        self.episode = episode = attempt(
-            "start()", lambda: self._env.begin(self._env.inner.start, trial.task, trial.seed)
-        )
+        trial, env = self.trial, self._env
+        name, more = ("start", ()) if trial.carry is None else ("resume", (trial.carry,))
+        begin = getattr(env.inner, name)
+        self.episode = episode = attempt(f"{name}()", lambda: env.begin(begin, trial.task, trial.seed, *more))
         try:
-            require_type("The result of start()", episode.inner, Episode, "Return a new mage.Episode.")
+            require_type(f"The result of {name}()", episode.inner, Episode, "Return a new mage.Episode.")
             opening = attempt("`opening`", lambda: episode.call("`opening`", getattr, (episode.inner, "opening", None)))
             if opening is None:
                 fix = "Set self.opening = mage.Step(observation, actions) in its __init__."
