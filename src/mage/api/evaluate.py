@@ -12,7 +12,8 @@ from mage.core.errors import InputError, suggest
 from mage.evaluation.overall import overall_summary
 from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.rollout import outsider
-from mage.rollout.scripted import named_agent
+from mage.rollout.mixture import Mixture
+from mage.rollout.scripted import general_script, named_agent
 from mage.runs import scoring
 from mage.runs.assembly import open_mixture
 from mage.runs.checkpoint import STATE, Checkpoint
@@ -45,6 +46,16 @@ def _object_contestant(agent: Agent | outsider.Actor, request: Request) -> tuple
     return contestant, load_recipe(request.recipe, own.model_dump(mode="json") | request.overrides)
 
 
+def _named_contestant(name: str, mixture: Mixture, recipe: Recipe) -> Contestant:
+    runner = mixture.first
+    if general_script(name):
+        return Contestant(named_agent(name, runner.prompter), deterministic=name.lower() != "random")
+    episodes = recipe.eval.episodes or recipe.episodes
+    policy = named_agent(name, runner.prompter, runner.environment.baselines(episodes))
+    _ = recipe.only_env  # a baseline is of one environment
+    return Contestant(policy, deterministic=False)
+
+
 def evaluate(
     recipe: Source | None = None,
     overrides: Overrides = None,
@@ -59,7 +70,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Do what `mage eval` does, and return what `--json` prints. `overrides` maps dotted keys to values.
 
-    `agent` is the name of a script, an `Agent`, or any object with `act(observation, actions)`.
+    `agent` is the name of a script or baseline, an `Agent`, or any object with `act(observation, actions)`.
     """
     _one_of(control, Control, "control")
     _one_of(mode, Mode, "mode")
@@ -84,6 +95,8 @@ def evaluate(
         raise InputError("Give a recipe or --checkpoint, as in: mage eval --checkpoint latest")
     elif agent is None or isinstance(agent, str):
         settings = load_recipe(request.recipe, request.overrides)
+        if agent and not general_script(agent):
+            settings = amend(settings, outsider.SETTINGS)
     else:
         contestant, settings = _object_contestant(agent, request)
     if settings.eval.save_playbook:
@@ -97,7 +110,7 @@ def evaluate(
         if stored:
             contestant = scoring.stored_contestant(stored, settings, first)
         elif isinstance(agent, str) and agent:
-            contestant = Contestant(named_agent(agent, mixture.first.prompter), agent.lower() != "random")
+            contestant = _named_contestant(agent, mixture, settings)
         contestant = contestant or scoring.untrained_contestant(settings)
         if stored and mode == "regression_test":
             return scoring.regression_test(mixture, settings, contestant.policy, Checkpoint(stored.path))

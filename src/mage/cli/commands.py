@@ -82,7 +82,9 @@ def train(
 def evaluate(
     arguments: RecipeAndOverrides = None,
     checkpoint: CheckpointName = None,
-    agent: Annotated[str | None, typer.Option(metavar="random|expert|always:ACTION", help="A script.")] = None,
+    agent: Annotated[
+        str | None, typer.Option(metavar="random|expert|always:ACTION", help="A script, or a baseline's name.")
+    ] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="A hub name, a folder or a served model.")] = None,
     base_url: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible endpoint.")] = None,
     control: Annotated[

@@ -18,6 +18,8 @@ SLOT = "..."
 
 Pick = Callable[[Sequence[float]], int]
 """A source of chance: given probabilities, it returns the index of the outcome."""
+Baselines = Mapping[str, Callable[[], Any]]
+"""By name, what builds an object with `act(observation, actions)`, as `mage.evaluate` takes for an agent."""
 
 
 class Ending(StrEnum):
@@ -223,6 +225,10 @@ class Environment(ABC):
     def ceilings(self, mix: Sequence[tuple[Opponent, float]], seat: int, episodes: int) -> Ceilings | None:
         """Exact values against a mix whose weights sum to 1."""
         return None
+
+    def baselines(self, episodes: int) -> Baselines:
+        """More choices for `--agent`, in a test of so many episodes. They are shown only what a player sees."""
+        return {}
 
     def start_enumerated(self, task: Task, pick: Pick) -> Episode | None:
         """An episode whose every chance event comes from `pick`, for exact evaluation of a small game."""

@@ -1,18 +1,21 @@
 """Policies that are scripts: random, fixed, the environment's expert and demonstrator, and a user's class."""
 
+import math
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
 
 from mage.agent.memory import Memory, Transcript
 from mage.agent.parsing import tag_action
-from mage.agent.policy import Kind, Reply, Request
+from mage.agent.policy import Kind, Policy, Reply, Request
 from mage.agent.prompter import Prompter
 from mage.core.errors import InputError, suggest
 from mage.envs.failures import describe_error
-from mage.envs.protocol import SLOT, Environment
+from mage.envs.protocol import SLOT, Baselines, Environment
+from mage.envs.registry import load
 from mage.envs.slots import fill
 from mage.envs.tools.values import random_call
+from mage.rollout.outsider import Outsider
 
 _RESTATEMENT = {
     "en": "I scored {reward:g} because I chose {actions} and then saw: {seen} I should remember that.",
@@ -61,15 +64,22 @@ def _expert_action(request: Request) -> str:
     return action
 
 
-def named_agent(name: str, prompter: Prompter) -> Script:
-    """The policy of `--agent`."""
+def general_script(name: str) -> Callable[[Request], str] | None:
+    """What `--agent` means in every environment, if anything."""
     kind, _, action = name.partition(":")
     if kind.lower() == "always" and action:
-        return Script(prompter, lambda _: action)
-    scripts = {"random": random_action, "expert": _expert_action}
-    if name.lower() not in scripts:
-        raise InputError(f"Unknown agent {name!r}. {suggest(name, [*scripts, 'always:ACTION'])}")
-    return Script(prompter, scripts[name.lower()])
+        return lambda _: action
+    return {"random": random_action, "expert": _expert_action}.get(name.lower())
+
+
+def named_agent(name: str, prompter: Prompter, baselines: Baselines | None = None) -> Policy:
+    """The policy of `--agent`. A baseline needs `outsider.SETTINGS`."""
+    if act := general_script(name):
+        return Script(prompter, act)
+    offered = {key.lower(): build for key, build in (baselines or {}).items()}
+    if name.lower() not in offered:
+        raise InputError(f"Unknown agent {name!r}. {suggest(name, ['random', 'expert', 'always:ACTION', *offered])}")
+    return Outsider(load(f"Cannot create the agent {name}", "its constructor", math.inf, offered[name.lower()]))
 
 
 def class_player(player: Any, prompter: Prompter) -> Script:
