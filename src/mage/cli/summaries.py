@@ -29,6 +29,18 @@ def _rewards_table(heading: str, lines: Mapping[str, Sequence[Json]]) -> None:
     show_table([heading, *(f"Episode {n + 1}" for n in shown)], rows)
 
 
+def _totals_table(lines: Mapping[str, Json | None]) -> None:
+    """The results of an older run have no totals."""
+    totals = {name: total for name, total in lines.items() if total}
+    has_regret = any(total["regret"] is not None for total in totals.values())
+    rows = [
+        [name, _reward(total), *[readable(total["regret"], total["regret_ci95"], decimals=4)] * has_regret]
+        for name, total in totals.items()
+    ]
+    if rows:
+        show_table(["Sum over episodes", "Reward", *["Regret"] * has_regret], rows)
+
+
 def show_ceilings(values: Json) -> None:
     known = {name: "too large to compute" if v is None else readable(v, decimals=6) for name, v in values.items()}
     say(f"Ceilings for the last episode: {', '.join(f'{name} {text}' for name, text in known.items())}.")
@@ -110,6 +122,8 @@ def _show_scores(summary: Json) -> None:
     for heading, lines in (("Opponent or type", summary["by_opponent"]), ("Seat", summary["by_seat"])):
         if len(lines) > 1:
             _rewards_table(heading, lines)
+    parts = summary["total_by_opponent"]
+    _totals_table({"Overall": summary["total"]} | (parts if len(parts) > 1 else {}))
     _show_gain("the first", summary["over_first_episode"])
     if summary["control"]:
         _show_gain("this control, played as usual", summary["memory_gain"]["reward"])
@@ -152,8 +166,10 @@ def _show_trained(results: Json) -> None:
     after = results["after"]
     _show_sample(results["samples"]["after"])
     _show_reflections(results["reflections"])
-    lines = {"Trained": after["episodes"], "Before RL": results["before"]["episodes"]}
-    _rewards_table("Reward", lines | {f"Control: {n}": c["episodes"] for n, c in results["controls"].items()})
+    lines = {"Trained": after, "Before RL": results["before"]}
+    lines |= {f"Control: {name}": scores for name, scores in results["controls"].items()}
+    _rewards_table("Reward", {name: scores["episodes"] for name, scores in lines.items()})
+    _totals_table({name: scores.get("total") for name, scores in lines.items()})
     for name, gain in results["gain_over"].items():
         _show_gain("the model before RL" if name == "before" else f"the {name} control", gain["reward"])
     now, before = (scores["episodes"][-1]["pass_at_k"] for scores in (after, results["before"]))

@@ -15,6 +15,7 @@ Weights = Mapping[str, float]
 _EPISODE_MEANS = ("mean_reward", "ci95", "success_rate", "draw_rate", "loss_rate", "pass_at_k")
 _UNLEARNT = ("reader-ignores-reflections", "reflections-constant")
 _HELD_OUT_FIX = "It is held out, so training never saw it. Train on environments more like it, or give it a weight."
+_TOTAL_MEANS = ("mean_reward", "ci95", "regret", "regret_ci95")
 
 
 def heading(label: str, category: str) -> str:
@@ -43,6 +44,7 @@ def _summary(summaries: Mapping[str, Json], weights: Weights) -> dict[str, Any]:
     test_sets = [(summary["test_set"], round(weights[label], 9)) for label, summary in summaries.items()]
     return {
         "episodes": episodes,
+        "total": _means({label: summary["total"] for label, summary in counted.items()}, weights, _TOTAL_MEANS),
         "exact": all(summary["exact"] for summary in counted.values()),
         "by_opponent": {
             heading(label, category): rows

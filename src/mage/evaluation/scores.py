@@ -109,11 +109,15 @@ def episode_rows(outcomes: Sequence[Outcome], extent: Extent | None) -> list[dic
     return rows
 
 
-def rows_by(outcomes: Sequence[Outcome], heading: Callable[[Task], str], extent: Extent | None) -> dict[str, Any]:
+def grouped(outcomes: Sequence[Outcome], heading: Callable[[Task], str]) -> dict[str, list[Outcome]]:
     groups: dict[str, list[Outcome]] = {}
     for outcome in outcomes:
         groups.setdefault(heading(outcome.task), []).append(outcome)
-    return {name: episode_rows(groups[name], extent) for name in sorted(groups)}
+    return dict(sorted(groups.items()))
+
+
+def rows_by(outcomes: Sequence[Outcome], heading: Callable[[Task], str], extent: Extent | None) -> dict[str, Any]:
+    return {name: episode_rows(own, extent) for name, own in grouped(outcomes, heading).items()}
 
 
 def strategy_table(outcomes: Sequence[Outcome], environment: Environment) -> dict[str, Any]:

@@ -14,7 +14,17 @@ from mage.evaluation import failures
 from mage.evaluation.ceilings import ceilings, headroom
 from mage.evaluation.controls import OWN, Control, play_side_by_side
 from mage.evaluation.exact import enumerate_outcomes, is_enumerable
-from mage.evaluation.scores import Outcome, difference, episode_rows, extent_of, paired_gain, rows_by, strategy_table
+from mage.evaluation.scores import (
+    Outcome,
+    difference,
+    episode_rows,
+    extent_of,
+    grouped,
+    paired_gain,
+    rows_by,
+    strategy_table,
+)
+from mage.evaluation.totals import total
 from mage.rollout.mix import resolve_mix
 from mage.rollout.runner import Runner
 from mage.rollout.schedule import fingerprint, fixed_set, seats_of
@@ -163,6 +173,10 @@ class Suite:
             "samples": last["count"] if exact else rows[0]["count"],
             "by_opponent": rows_by(outcomes, environment.category, extent),
             "by_seat": rows_by(outcomes, lambda task: ("first", "second")[task.seat], extent),
+            "total": total(outcomes, exact),
+            "total_by_opponent": {
+                name: total(own, exact) for name, own in grouped(outcomes, environment.category).items()
+            },
             "ceiling": asdict(self.ceilings) if self.ceilings else None,
             "adaptation": difference(last["mean_reward"], static) / room if room else None,
             "adaptation_ci95": last["ci95"] / room if room and last["ci95"] is not None else None,
