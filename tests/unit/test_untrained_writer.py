@@ -7,8 +7,9 @@ import pytest
 from stand_ins import Puppet, runner_for, suite_of
 from test_evaluation import adaptive_agent, expected
 
+from mage.agent.pair import Pair
 from mage.agent.policy import Kind, Request
-from mage.evaluation.writer import Ghostwritten, reflections_side_by_side
+from mage.evaluation.writer import reflections_side_by_side
 from mage.runs.folder import RunFolder
 from mage.runs.policies import stored_agent
 from mage.runs.untrained_writer import ghostwritten
@@ -18,7 +19,7 @@ CONTROL = ("--control", "untrained-writer")
 
 def test_a_writer_with_nothing_to_say_is_worth_exactly_no_memory():
     mute = Puppet(lambda _: 1 / 0, lambda _: "Hm.")
-    summary = suite_of(runner_for("kuhn")).evaluate(Ghostwritten(adaptive_agent, lambda: mute), None, True).summary
+    summary = suite_of(runner_for("kuhn")).evaluate(Pair(adaptive_agent, lambda: mute), None, True).summary
     assert summary["exact"]
     assert summary["episodes"][-1]["mean_reward"] == pytest.approx(expected("no-memory", 2))
 

@@ -1,36 +1,18 @@
 """What reinforcement learning did to the writer of reflections, apart from the agent that reads them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from mage.agent.pair import Source
 from mage.agent.parsing import final_text
-from mage.agent.policy import Kind, Policy, Prompt, Reply, Request
+from mage.agent.policy import Kind, Prompt, Request
 from mage.rollout.runner import Runner
 from mage.rollout.trajectory import Assignment, MetaEpisode
 from mage.rollout.transcripts import transcript_row
 
 UNTRAINED_WRITER = "untrained-writer"
 _TRIED, _SHOWN = 12, 4
-
-Source = Callable[[], Policy]
-"""Gives a policy that is good until another source is called, so that two can take turns in one model's memory."""
-
-
-@dataclass(frozen=True)
-class Ghostwritten:
-    """One policy acts, and another writes its reflections and merges."""
-
-    actor: Source
-    writer: Source
-
-    def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        replies: dict[int, Reply] = {}
-        for source, acts in ((self.actor, True), (self.writer, False)):
-            own = {n: request for n, request in enumerate(requests) if (request.kind is Kind.ACTION) == acts}
-            if own:
-                replies.update(zip(own, source().answer(list(own.values())), strict=True))
-        return [replies[n] for n in range(len(requests))]
 
 
 def reflections_side_by_side(

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, get_args
 
+from mage.agent.pair import Pair, Source
 from mage.config.recipe import Recipe
 from mage.core.progress import Progress
 from mage.evaluation.controls import Control
 from mage.evaluation.diagnosis import Row, diagnose, tasks_differ
 from mage.evaluation.suite import Evaluation, Suite
 from mage.evaluation.verdict import judge
-from mage.evaluation.writer import UNTRAINED_WRITER, Ghostwritten, Source, reflections_side_by_side
+from mage.evaluation.writer import UNTRAINED_WRITER, reflections_side_by_side
 from mage.rollout.runner import Runner
 from mage.rollout.transcripts import transcript_row
 
@@ -55,7 +56,7 @@ def final_results(
         progress(_STAGE, len(stages), total, {})
         reflections = reflections_side_by_side(runner, suite.assignments, trained, writer)
     if writer_learnt and controls:
-        after.add_control(UNTRAINED_WRITER, suite.evaluate(Ghostwritten(trained, writer), (), deterministic))
+        after.add_control(UNTRAINED_WRITER, suite.evaluate(Pair(trained, writer), (), deterministic))
     progress(_STAGE, total, total, {})
     over_before = {"before": after.gain_over(scores["before"])} if "before" in scores else {}
     return {

@@ -3,9 +3,10 @@
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from mage.agent.pair import Pair
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError
-from mage.evaluation.writer import UNTRAINED_WRITER, Ghostwritten
+from mage.evaluation.writer import UNTRAINED_WRITER
 from mage.runs.checkpoint import MANIFEST, WEIGHTS, Checkpoint
 from mage.runs.folder import RunFolder
 from mage.runs.policies import StoredAgent
@@ -34,7 +35,7 @@ def first_checkpoint(stored: StoredAgent | None, recipe: Recipe) -> Checkpoint:
     return first
 
 
-def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) -> Ghostwritten:
+def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) -> Pair:
     """The two sets of weights take turns in `model`, since a second copy of a large one may not fit."""
     from mage.models.local.weights import load_weights
 
@@ -44,4 +45,4 @@ def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) ->
         model.sampler.forget()
         return model
 
-    return Ghostwritten(partial(holding, trained), partial(holding, first))
+    return Pair(partial(holding, trained), partial(holding, first))

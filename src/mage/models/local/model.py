@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mage.agent.policy import Kind, Prompt, Reply, Request
+from mage.agent.pair import Pair
+from mage.agent.policy import Prompt, Reply, Request
 from mage.config.model import ModelSettings
 from mage.core.errors import InputError
 from mage.models.local.chat import Chat
@@ -58,13 +59,8 @@ class LocalModel:
         return len(encoded.ids) + encoded.longest_reply <= self.context_tokens
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        if not self.writer:
-            return self._sample(requests)
-        actions = iter(self._sample([request for request in requests if request.kind is Kind.ACTION]))
-        others = iter(self.writer.answer([request for request in requests if request.kind is not Kind.ACTION]))
-        return [next(actions if request.kind is Kind.ACTION else others) for request in requests]
-
-    def _sample(self, requests: Sequence[Request]) -> list[Reply]:
+        if self.writer:
+            return Pair.of(replace(self, writer=None), self.writer).answer(requests)
         askers: dict[Prompt, list[int]] = {}
         for index, request in enumerate(requests):
             askers.setdefault(request.prompt, []).append(index)
