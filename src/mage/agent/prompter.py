@@ -1,6 +1,6 @@
 """What all of an agent's conversations share: settings, rules, templates and starting memory."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +18,7 @@ from mage.agent.retrieval import Embed, nearest
 from mage.agent.template_files import read_templates
 from mage.agent.tool_use import HIDDEN, ToolUse, exchanges
 from mage.config.agent import AgentSettings
+from mage.config.loading import amend
 from mage.core.errors import InputError
 from mage.envs.tools.tool import Tool
 
@@ -33,6 +34,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
 def _no_encoder(_texts: Sequence[str]) -> NoReturn:
     raise InputError("This agent was built without an encoder.")
+
+
+def _by_kind(acting: Callable[..., Prompt], writing: Callable[..., Prompt]) -> Callable[..., Prompt]:
+    return lambda kind, *view: (acting if kind is Kind.ACTION else writing)(kind, *view)
 
 
 class Prompter:
@@ -51,12 +56,15 @@ class Prompter:
             "brief": bool(settings.prompts.brief),
             "free": settings.actions.mode == "free",
             "reflects": settings.memory.reflects,
+            "frozen_player": bool(settings.player.model),
         }
         self._system = self._render("system.j2")
         source = Path(settings.memory.playbook_from or "").expanduser()
         self._library = load_library(source) if settings.memory.playbook_from and source.is_dir() else []
         self.first_memory = load_playbook(source) if settings.memory.playbook_from and not self._library else BLANK
-        self.prompt = lru_cache(maxsize=16384)(self._prompt)
+        self.prompt: Callable[..., Prompt] = lru_cache(maxsize=16384)(self._prompt)
+        if settings.player.model and settings.prompts.brief:  # no training teaches a frozen player what is meant
+            self.prompt = _by_kind(Prompter(amend(settings, {"prompts.brief": False}), rules).prompt, self.prompt)
 
     def _render(self, name: str, **variables: object) -> str:
         try:

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Self, SupportsFloat
 
 from mage.agent.conversation import Conversation, ModelError
-from mage.agent.memory import Memory, Transcript
+from mage.agent.memory import Memory, Transcript, Turn
+from mage.agent.pair import paired
 from mage.agent.playbook import load_playbook, save_playbook
-from mage.agent.policy import Policy
+from mage.agent.policy import Policy, Reply, Request
 from mage.agent.prompter import Prompter
 from mage.api.sources import plain_overrides
 from mage.config.agent import AgentSettings
@@ -22,6 +23,7 @@ from mage.core.keys import derive
 from mage.envs.tools.episode import as_tools
 from mage.envs.tools.tool import Tool
 from mage.rollout.driver import Process, T, drive
+from mage.runs.player import player_policy
 from mage.runs.policies import make_policy, make_prompter, stored_agent
 from mage.runs.scoring import Contestant
 from mage.runs.versions import check_version, stamped
@@ -34,6 +36,11 @@ class _Deployment(AgentSettings):
     @property
     def agent(self) -> AgentSettings:
         return AgentSettings(**{name: getattr(self, name) for name in AgentSettings.model_fields})
+
+
+class _NoPlayer:
+    def answer(self, _requests: Sequence[Request]) -> list[Reply]:
+        raise InputError("This agent was loaded with writer_only, so it cannot act. Ask your model, and call record.")
 
 
 class Agent:
@@ -56,18 +63,26 @@ class Agent:
         env: str | None = None,
         rules: str | None = None,
         temperature: float = 0.0,
+        writer_only: bool = False,
     ) -> Self:
         """From a run, a checkpoint, an export or `latest`. `overrides` maps dotted keys to values.
 
         It runs no code that the folder names. To play with a memory rule of your own, give `memory.rule` again.
         If it was trained on several environments, `env` is the label of the one whose rules it is told.
+        `player.model` and `player.base_url` replace a frozen player. With `writer_only`, none is loaded or asked.
         """
         stored, overrides = stored_agent(path), plain_overrides(overrides, [])
         stored.check_rule_is_asked_for(overrides)
         settings = stored.amended(_Deployment(**dict(stored.settings), model=stored.model), overrides)
         rules = stored.rules_for(env) if rules is None else rules
-        policy = stored.load(settings.model).at(_checked(temperature))
-        return cls(policy, make_prompter(settings.agent, rules), deterministic=not temperature)
+        if not writer_only:
+            stored.check_server_is_asked_for(overrides)
+        if stored.settings.player.model and not (settings.player.model or writer_only):
+            raise InputError(f"{stored.path} was trained only to write. Give it a player.model, or use writer_only.")
+        player = _NoPlayer() if writer_only else player_policy(settings, settings.model, settings.serving)
+        policy = paired(player, stored.load(settings.model).at(_checked(temperature)))
+        deterministic = not (temperature or settings.player.may_vary)
+        return cls(policy, make_prompter(settings.agent, rules), deterministic=deterministic)
 
     @classmethod
     def from_model(
@@ -83,9 +98,9 @@ class Agent:
         model = validate(ModelSettings, {"name": name, "base_url": base_url})
         settings = amend(_Deployment(model=model), plain_overrides(overrides, []))
         policy = make_policy(settings.model, settings.serving, _checked(temperature))
-        return cls(
-            policy, make_prompter(settings.agent, rules), deterministic=not (temperature or settings.model.base_url)
-        )
+        policy = paired(player_policy(settings, settings.model, settings.serving), policy)
+        deterministic = not (temperature or settings.model.base_url or settings.player.may_vary)
+        return cls(policy, make_prompter(settings.agent, rules), deterministic=deterministic)
 
     @property
     def reflections(self) -> list[str]:
@@ -126,6 +141,15 @@ class Agent:
         self._conversation.earned(float(reward))
         key = derive(self._seed, self._episode, len(self._conversation.turns))
         return self._run(self._conversation.act(observation, tuple(actions), key, tools=offered)).text
+
+    def record(self, observation: str, action: str, reward: float = 0.0) -> None:
+        """In place of `act`: note what your own model did. `reward` is what the previous action earned, as there."""
+        if not (isinstance(observation, str) and isinstance(action, str)):
+            raise InputError("record takes the observation and the action as strings.")
+        if not (isinstance(reward, SupportsFloat) and math.isfinite(reward)):
+            raise InputError("record takes the previous action's reward as a finite number.")
+        self._conversation.earned(float(reward))
+        self._conversation.turns += (Turn(self._conversation.transcript(observation).last, action),)
 
     def end_episode(self, observation: str, reward: float) -> str | None:
         """Give the last observation and the episode's reward. Returns the reflection, if memory keeps one."""

@@ -11,6 +11,7 @@ from mage.config.recipe import Recipe
 from mage.core.errors import InputError, suggest
 from mage.evaluation.overall import overall_summary
 from mage.evaluation.writer import UNTRAINED_WRITER
+from mage.models.remote.budget import Budget
 from mage.rollout import outsider
 from mage.rollout.mixture import Mixture
 from mage.rollout.scripted import general_script, named_agent
@@ -18,6 +19,7 @@ from mage.runs import scoring
 from mage.runs.assembly import open_mixture
 from mage.runs.checkpoint import STATE, Checkpoint
 from mage.runs.folder import CONFIG, RunFolder, read_config
+from mage.runs.player import without_a_writer
 from mage.runs.policies import StoredAgent, stored_agent
 from mage.runs.scoring import Contestant, Control
 from mage.runs.untrained_writer import first_checkpoint
@@ -93,7 +95,9 @@ def evaluate(
         settings = _stored_recipe(stored, request)
     elif not request.recipe:
         raise InputError("Give a recipe or --checkpoint, as in: mage eval --checkpoint latest")
-    elif agent is None or isinstance(agent, str):
+    elif agent is None:
+        settings = without_a_writer(load_recipe(request.recipe, request.overrides))
+    elif isinstance(agent, str):
         settings = load_recipe(request.recipe, request.overrides)
         if agent and not general_script(agent):
             settings = amend(settings, outsider.SETTINGS)
@@ -106,12 +110,13 @@ def evaluate(
     if folder:
         scoring.check_storable(settings, folder)
 
-    with folder.locked() if folder else nullcontext(), open_mixture(settings, given=request.given) as mixture:
+    budget = Budget(settings.serving.max_requests, settings.serving.max_tokens)
+    with folder.locked() if folder else nullcontext(), open_mixture(settings, budget, given=request.given) as mixture:
         if stored:
-            contestant = scoring.stored_contestant(stored, settings, first)
+            contestant = scoring.stored_contestant(stored, settings, first, budget)
         elif isinstance(agent, str) and agent:
             contestant = _named_contestant(agent, mixture, settings)
-        contestant = contestant or scoring.untrained_contestant(settings)
+        contestant = contestant or scoring.untrained_contestant(settings, budget)
         if stored and mode == "regression_test":
             return scoring.regression_test(mixture, settings, contestant.policy, Checkpoint(stored.path))
         scored = mixture.each(lambda _, runner: scoring.score(runner, settings, contestant, control))

@@ -26,7 +26,7 @@ from mage.rollout.schedule import seats_of, task_seed
 from mage.rollout.scripted import Script
 from mage.runs.assembly import open_runner
 from mage.runs.policies import make_prompter, stored_agent
-from mage.runs.scoring import recipe_of
+from mage.runs.scoring import recipe_of, stored_contestant
 
 _PERSON = "person"
 
@@ -134,7 +134,7 @@ def play_as_opponent(
         plain = WINDOW_ONLY | {"memory.mode": "reflections"}
         prompter = make_prompter(amend(settings, plain).agent, rules)
         policies: dict[str | None, Policy] = {
-            None: stored.load(settings.model).at(settings.eval.temperature),
+            None: stored_contestant(stored, settings, None).policy,
             _PERSON: Script(prompter, choose, see_ending),
         }
         # Unless a seed is given, the deals must not be the ones that the person saw last time.

@@ -18,6 +18,7 @@ from mage.config.recipe import Method, Recipe
 from mage.core.errors import InputError, suggest
 from mage.envs.objects import IN_MEMORY
 from mage.runs.compatibility import pin_latest
+from mage.runs.player import without_a_writer
 
 UNTRAINED = ("react", "reflexion", "amem")
 UNTRAINED_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -120,6 +121,7 @@ def _recipe(name: RecipeSource, base: Recipe, overrides: Overrides, own: Overrid
     if recipe.method in UNTRAINED:
         if wanted := [key for key in _NO_TRAINING if own.get(key)]:
             raise InputError(f"{recipe.method} is never trained, so it takes no {wanted[0]}. Try mage.")
+        recipe = without_a_writer(recipe)
         model = UNTRAINED_MODEL if recipe.model.name == STARTER else recipe.model.name
         recipe = amend(recipe, _NO_TRAINING | {"model.name": model, "sampling.vllm_url": None})
     follows_mix = recipe.eval.mix is None and not any(entry.population for entry in recipe.envs)

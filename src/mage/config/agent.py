@@ -1,10 +1,11 @@
 """The settings that define how an agent behaves. An export carries exactly these."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from mage.config.base import PluginName, PluginOptions, Settings
+from mage.config.model import STARTER, Url
 
 Language = Literal["en", "zh"]
 AGENT_FILE = "agent.json"  # these settings, in a checkpoint or an export
@@ -74,11 +75,37 @@ class PromptSettings(Settings):
     folder: str | None = None
     """A folder whose `system.j2`, `action.j2`, `reflection.j2` or `merge.j2` replace the shipped ones."""
     brief: bool | None = None
-    """Leave out instructions and the list of legal actions. Null: only for the starter model."""
+    """Leave out instructions and the list of legal actions. Null: only for the starter model. A `player` gets them."""
     thinking_tokens: NonNegativeInt = 0
     """The budget for thinking before each reply; 0 turns thinking off."""
     observation_max_chars: PositiveInt = 4000
     """A longer observation loses its middle: the first two thirds and last third of this budget stay."""
+
+
+class PlayerSettings(Settings):
+    """A [frozen model](frozen-player.md) that acts, so that `model` only writes its reflections."""
+
+    model: str | None = None
+    """A hub name or a folder, or with `base_url`, the name that the server knows. Null has `model` act."""
+    base_url: Url | None = None
+    """An OpenAI-compatible endpoint that serves it."""
+    temperature: NonNegativeFloat = 0.0
+    """Its temperature, in training and in scoring. At 0, equal prompts are asked once."""
+    reply_start: str | None = None
+    """The words that a local player's choice is begun with. Null takes `I choose the`, or its like in `language`."""
+
+    @model_validator(mode="after")
+    def _can_play(self) -> Self:
+        if self.base_url and not self.model:
+            raise ValueError("base_url needs player.model, the name that the server knows the model by")
+        if self.model == STARTER:
+            raise ValueError("the starter model knows nothing until it is trained, so it cannot be the frozen player")
+        return self
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether one prompt may get different replies. A server need not repeat itself."""
+        return bool(self.model and (self.temperature or self.base_url))
 
 
 class AgentSettings(Settings):
@@ -88,3 +115,4 @@ class AgentSettings(Settings):
     actions: ActionSettings = ActionSettings()
     reflection: ReflectionSettings = ReflectionSettings()
     prompts: PromptSettings = PromptSettings()
+    player: PlayerSettings = PlayerSettings()

@@ -68,7 +68,7 @@ class ServingSettings(Settings):
     retries: NonNegativeInt = 8
     """Further tries for a failed request."""
     max_requests: PositiveInt | None = None
-    """Training saves and stops once served opponents have been sent this many requests."""
+    """Training saves and stops once a served player and served opponents have been sent this many requests."""
     max_tokens: PositiveInt | None = None
     """The same cap, in prompt and reply tokens."""
     tool_format: Literal["api", "plain"] = "api"

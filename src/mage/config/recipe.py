@@ -82,6 +82,8 @@ class Recipe(AgentSettings):
             raise ValueError("reflection.form=quote needs a local model: a chat endpoint cannot mask its replies")
         if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
             raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
+        if self.training.freeze_writer and self.player.model:
+            raise ValueError("training.freeze_writer and player.model together leave nothing to train")
         return self
 
     @property
@@ -122,7 +124,8 @@ class Recipe(AgentSettings):
     @property
     def needs_reference(self) -> bool:
         """Whether any call is anchored to the model that reinforcement learning started from."""
-        return bool(self.loss.action_kl or (self.loss.reflection_kl and self.memory.reflects))
+        on_actions = self.loss.action_kl and not self.player.model
+        return bool(on_actions or (self.loss.reflection_kl and self.memory.reflects))
 
     @property
     def agent(self) -> AgentSettings:
@@ -150,4 +153,5 @@ class Recipe(AgentSettings):
             logging=self.logging,
             holdout_temperature=self.eval.temperature,
             needs_reference=self.needs_reference,
+            trains_actions=not self.player.model,
         )

@@ -162,3 +162,5 @@ class LearningSettings:
     logging: LoggingSettings
     holdout_temperature: float
     needs_reference: bool
+    trains_actions: bool
+    """False if a frozen player makes them."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 
+from mage.agent.pair import paired
 from mage.agent.prompter import Prompter
 from mage.config.agent import WINDOW_ONLY
 from mage.config.loading import amend
@@ -21,9 +22,10 @@ from mage.rollout.mix import roster
 from mage.rollout.mixture import Mixture, blaming
 from mage.rollout.runner import Player, Runner
 from mage.rollout.scripted import class_player
+from mage.runs.player import player_policy
 from mage.runs.policies import make_policy, make_prompter, stored_agent
 
-_PLAIN = WINDOW_ONLY | {"memory.playbook_from": None}
+_PLAIN = WINDOW_ONLY | {"memory.playbook_from": None, "player.model": None, "player.base_url": None}
 
 
 def _class_instance(name: str, defined: OpponentSettings, supervisor: Supervisor) -> object:
@@ -47,7 +49,9 @@ def _player(name: str, recipe: Recipe, environment: Environment, budget: Budget)
     if defined.checkpoint:
         stored = stored_agent(defined.checkpoint)
         stored.check_rule_is_asked_for({}, recipe.memory.rule)
-        return Player(stored.load().at(temperature), make_prompter(stored.settings, rules))
+        stored.check_server_is_asked_for({}, recipe.player.base_url)
+        frozen = player_policy(stored.settings, stored.model, recipe.serving, budget)
+        return Player(paired(frozen, stored.load().at(temperature)), make_prompter(stored.settings, rules))
     if defined.player:
         prompter = make_prompter(amend(recipe, _PLAIN | {"memory.mode": "none"}).agent, rules)
         supervisor = supervise(environment, recipe.only_env.name, recipe.only_env.timeout).supervisor

@@ -33,6 +33,7 @@ MAY_CHANGE = (
     "model.device",
     "model.kv_tokens",
     "model.pass_tokens",
+    "player.base_url",
     "population.opponents.*.base_url",
     "sampling.vllm_url",
     "serving.*",

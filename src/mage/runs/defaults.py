@@ -18,6 +18,8 @@ from mage.training.survey import Survey
 Values = dict[str, Any]
 
 _WORDS_PER_CALL = 16  # that cost as much as a call does
+_PLAYER_CALLS = 192  # in an update
+_QUOTED_SHARE = 0.6  # of the longest episode
 _WIDEST_QUOTER = 1024  # models up to about half a billion parameters
 _LEARNT_WITH = (
     "memory.reflection_max_len",
@@ -111,7 +113,7 @@ def _batch(recipe: Recipe, survey: Survey, calls: int) -> Values:
 
 def _writes_actions(recipe: Recipe, survey: Survey) -> bool:
     """The forecast would then garble them, since no mask keeps its tokens out."""
-    return recipe.actions.mode == "free" or not survey.lists_actions
+    return not recipe.player.model and (recipe.actions.mode == "free" or not survey.lists_actions)
 
 
 def _starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
@@ -159,6 +161,27 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
     return values
 
 
+def _writer_alone(recipe: Recipe, survey: Survey, quotes: bool, values: Values) -> Values:
+    """For a frozen player, whose every new prompt is paid for. `values` are those for a model that also acts."""
+    members = recipe.training.batch_size if given(recipe, "training.batch_size") else 8
+    groups = _clipped(_PLAYER_CALLS / (members * recipe.episodes * max(1.0, survey.turns)), 2, 8)
+    own: Values = {
+        "training.batch_size": members,
+        "training.groups": groups,
+        "training.overrun": 0.0,  # the player needs no practice with a sliding window
+        "training.updates": min(60, values["training.updates"]),
+        "training.patience": 15,
+        "guard.every": 5,
+        "guard.samples": _clipped(groups * members, 32, 64) * survey.environments,
+        "eval.samples": 200,
+        "loss.forecast": 0.0,
+    }
+    if quotes:  # a reflection that held the whole episode would leave the writer nothing to learn
+        cap = _clipped(_QUOTED_SHARE * survey.episode_words, 8, values["memory.reflection_max_len"])
+        own |= {"memory.reflection_max_len": cap, "warm_start.steps": 0}
+    return own
+
+
 def with_env_scales(recipe: Recipe, surveys: Mapping[str, Survey]) -> Recipe:
     """Give several environments' rewards a spread of 1, so that one floor and one penalty suit them all."""
     if len(surveys) == 1:
@@ -179,6 +202,8 @@ def derived(recipe: Recipe, survey: Survey, model: Pretrained | None) -> Recipe:
     quotes = _quotes(recipe, survey, model)
     values = _scales(survey, recipe.protocol.reward_scale) | _memory(recipe, survey, quotes, model)
     values |= _pretrained(recipe, survey, quotes, model) if model else _starter(recipe, survey, quotes)
+    if recipe.player.model:
+        values |= _writer_alone(recipe, survey, quotes, values)
     values["guard.threshold"] = 0.3  # frequent checks of a small holdout would otherwise raise false alarms
     if given(recipe, "training.updates") or not recipe.guard.every:
         del values["training.patience"]

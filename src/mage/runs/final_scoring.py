@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+from mage.agent.pair import paired
 from mage.agent.policy import Policy
 from mage.config.recipe import Recipe
 from mage.core.progress import Progress
@@ -37,6 +38,7 @@ class FinalScoring:
     cluster: Cluster
     model: LocalModel
     server: Server | None
+    player: Policy | None = None
 
     def _local(self, update: int) -> Policy:
         load_weights(self.model.network, self.folder.checkpoint(update).path / WEIGHTS)
@@ -61,7 +63,11 @@ class FinalScoring:
             policy_at = writer_at = latest(partial(self._served, self.server))
         else:  # the server keeps the trained weights, while the untrained ones write
             policy_at, writer_at = latest(partial(self._served_to_all, self.server)), local
-        return Policies(partial(policy_at, update), partial(policy_at, 0), partial(writer_at, 0))
+
+        def agent_at(number: int) -> Policy:
+            return paired(self.player, policy_at(number))
+
+        return Policies(partial(agent_at, update), partial(agent_at, 0), partial(writer_at, 0))
 
     def _newest(self) -> tuple[int, int]:
         """The update, and when its weights were written."""

@@ -26,6 +26,7 @@ from mage.runs.compatibility import check_resumable, continued, pin_latest, ship
 from mage.runs.deriving import derived_recipe, under_recipe
 from mage.runs.folder import CONFIG, RUNS, SCORED, RunFolder, is_checkpoint, read_config
 from mage.runs.listeners import Listeners
+from mage.runs.player import check_writer_can_learn
 from mage.runs.resuming import warn_of_edits, with_stored_files
 from mage.training.stopping import StopSignal
 
@@ -52,6 +53,7 @@ def check_trainable(mixture: Mixture, recipe: Recipe) -> None:
         raise InputError("A served model cannot be trained. Remove model.base_url, or use mage eval.")
     if recipe.eval.save_playbook:
         raise InputError("Training does not use eval.save_playbook. Give it to mage eval --checkpoint afterwards.")
+    check_writer_can_learn(recipe)
     credit_rule(recipe.credit)
     loss_fn(recipe.loss)
     trained = mixture.trained
@@ -96,6 +98,8 @@ def run_training(
         recipe = continued(stored, began_from, recipe, origin)
     if recipe.model.name != STARTER and Path(recipe.model.name).expanduser().is_dir():
         recipe = amend(recipe, {"model.name": str(Path(recipe.model.name).expanduser().resolve())})
+    if (player := recipe.player).model and not player.base_url and Path(player.model).expanduser().is_dir():
+        recipe = amend(recipe, {"player.model": str(Path(player.model).expanduser().resolve())})
     recipe = pin_latest(recipe, stored)
     if os.environ.get("RANK", "0") == "0":
         _check_folder(folder, recipe, resume)

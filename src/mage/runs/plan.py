@@ -26,6 +26,7 @@ from mage.runs.compatibility import pin_latest, starting_point
 from mage.runs.deriving import derived_recipe, derived_values, under_recipe
 from mage.runs.footprint import Footprint, estimate
 from mage.runs.launch import check_trainable
+from mage.runs.player_calls import describe_calls, estimated_calls
 from mage.runs.policies import stored_agent
 from mage.runs.run import check_context
 from mage.training.cluster import Cluster, warn_of_idle_ranks, world_size
@@ -85,8 +86,8 @@ def _pretrained(settings: ModelSettings) -> tuple[Any, Any]:
         return config, None
 
 
-def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
-    """Make the checks of a real run. Returns its settings, and the model's configuration if it can be had."""
+def _checked(recipe: Recipe) -> tuple[Recipe, Any, dict[str, int]]:
+    """Make the checks of a real run. Returns its settings, any configuration of the model, and any player's calls."""
     # Retrieval, and choosing from a folder of playbooks, would load an encoder.
     chooses = recipe.memory.playbook_from and Path(recipe.memory.playbook_from).expanduser().is_dir()
     retrieves = recipe.memory.rule_name == "retrieval"
@@ -108,7 +109,10 @@ def _checked(recipe: Recipe) -> tuple[Recipe, Any]:
         if config and tokenizer:
             chat, limit = Chat(tokenizer), settings.context_limit(config.get_text_config())
             mixture.each(lambda _, runner: check_context(runner, chat, limit))
-    return recipe, config
+        calls = estimated_calls(mixture, recipe) if recipe.player.model else {}
+    if recipe.player.model and not recipe.player.base_url:
+        _pretrained(recipe.model.model_copy(update={"name": recipe.player.model}))
+    return recipe, config, calls
 
 
 def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[str]]:
@@ -128,7 +132,7 @@ def _rows(recipe: Recipe, ranks: int, footprint: Footprint | None) -> list[list[
 def plan(recipe: Recipe) -> dict[str, Any]:
     """Lines of text and a table. It loads no weights and writes nothing."""
     asked = pin_latest(recipe)
-    recipe, config = _checked(asked)
+    recipe, config, calls = _checked(asked)
     footprint = None
     settings, training, gpus = recipe.model, recipe.training, torch.cuda.device_count()
     on_gpu = settings.device == "cuda" or (settings.device == "auto" and gpus > 0)
@@ -144,6 +148,8 @@ def plan(recipe: Recipe) -> dict[str, Any]:
         lines.append(f"Shares of the groups: {', '.join(shares)}.")
     if found := [f"{key}={json.dumps(value)}" for key, value in derived_values(asked, recipe).items()]:
         lines.append(f"Derived from the environment and the model: {' '.join(found)}")
+    if calls:
+        lines.append(describe_calls(calls, recipe))
     if config:
         precision = training.mixed_precision
         bf16 = precision != "fp32" if on_gpu else use_bf16(precision, torch.device("cpu"), config)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 from mage.agent.memory import BLANK
 from mage.agent.memory_rules import MemoryRule
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 PROMPTS = "prompts"
 PLAYBOOK, PLAYBOOKS = "playbook.md", "playbooks"
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 A = TypeVar("A", bound=AgentSettings)
 Rules = str | dict[str, str]
@@ -92,7 +94,8 @@ def write_agent(folder: Path, prompter: Prompter, model: ModelSettings, rules: R
         settings["memory"]["playbook_from"] = _write_playbooks(folder, prompter)
     content = {"rules": rules or prompter.rules, "settings": settings, "model": model.model_dump(mode="json")}
     memory = prompter.settings.memory
-    content["paths"] = paths_from(folder, {"model": model.name, "encoder": memory.embedding_model, "rule": memory.rule})
+    named = {"model": model.name, "encoder": memory.embedding_model, "rule": memory.rule}
+    content["paths"] = paths_from(folder, named | {"player": prompter.settings.player.model})
     (folder / AGENT_FILE).write_bytes(encode(to_json(stamped(content), indent=1)))
 
 
@@ -145,6 +148,16 @@ class StoredAgent:
                 f"{self.path} remembers by the rule {rule}, which is code that MAGE does not ship. If you trust it, "
                 f"name it yourself: memory.rule={rule} in a command, or {{'memory.rule': {rule!r}}} as overrides in "
                 "Python, where the class itself also serves."
+            )
+
+    def check_server_is_asked_for(self, overrides: Mapping[str, Any], asked: str | None = None) -> None:
+        """Nor does a stored URL send the caller's key and observations to another machine."""
+        url = self.settings.player.base_url
+        is_named = isinstance(player := tidy(overrides).get("player"), dict) and "base_url" in player
+        if url and not (urlsplit(url).hostname in _THIS_MACHINE or is_named or url == asked):
+            raise InputError(
+                f"The player of {self.path} is served at {url}, which would be sent your key. If you trust it, name it "
+                "yourself: player.base_url=URL in a command, or {'player.base_url': URL} as overrides in Python."
             )
 
     def amended(self, settings: A, overrides: Mapping[str, Any]) -> A:

@@ -34,6 +34,7 @@ from mage.runs.final_scoring import FinalScoring
 from mage.runs.folder import CONFIG, REPORT, RESULTS, RunFolder, config_text, read_config
 from mage.runs.listeners import Listeners
 from mage.runs.loggers import open_loggers
+from mage.runs.player import REPLIES, remembered_player
 from mage.runs.policies import rules_of, write_agent
 from mage.runs.storage import FolderStorage
 from mage.training.cluster import Cluster, joined, warn_of_idle_ranks
@@ -61,7 +62,8 @@ def _rare_garbage_collection() -> Iterator[None]:
 
 def check_context(runner: Runner, chat: Chat, context_tokens: int) -> None:
     prompter, memory = runner.prompter, runner.prompter.settings.memory
-    kinds = {Kind.ACTION: True, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.rule_name == "playbook"}
+    acts = not prompter.settings.player.model
+    kinds = {Kind.ACTION: acts, Kind.REFLECTION: memory.reflects, Kind.MERGE: memory.rule_name == "playbook"}
     for kind in filter(kinds.get, kinds):
         encoded = chat.encode(prompter.prompt(kind, prompter.first_memory, EMPTY, ()))
         if len(encoded.ids) + encoded.longest_reply > context_tokens:
@@ -83,6 +85,7 @@ class Run:
     shipped_recipe: str | None = None
 
     def __post_init__(self) -> None:
+        self.player = remembered_player(self.recipe, self.budget)
         self.versions = {name: version(name) for name in _PACKAGES}
         self.versions |= environment_versions(self.mixture)
         if (guard := self.recipe.guard).every and guard.questions:
@@ -176,6 +179,8 @@ class Run:
         budget.max_requests = budget.max_requests and cluster.portion(budget.max_requests)
         budget.max_tokens = budget.max_tokens and cluster.portion(budget.max_tokens)
         resume_from = self._resume_point(cluster)
+        if self.player:
+            self.player.ledger.store_in(self.folder.path / REPLIES, cluster.rank, cluster.portion)
         start_from = None if resume_from else starting_point(recipe)
         model = self._model(resume_from or start_from)
         if start_from:
@@ -195,7 +200,7 @@ class Run:
             if not resume_from:
                 self.mixture.trained.each(self._warn_of_alike_tasks)
             storage = FolderStorage(self.folder, recipe.training, partial(self._describe_agent, model))
-            hooks = Hooks(server, updated, self.listeners.progress, budget, self.stop)
+            hooks = Hooks(server, updated, self.listeners.progress, budget, self.stop, self.player)
             trainer = Trainer(self.mixture.trained, model, recipe.learning, storage, cluster, hooks)
             trainer.run(resume_from.update if resume_from else None)
         return None if trainer.learner.sharded else model
@@ -205,5 +210,5 @@ class Run:
             gc.collect()  # the sharded model is in a cycle, and its memory is needed
             model = self._model(self.folder.checkpoint(0))
         with self._server(model, cluster) as server:
-            scoring = FinalScoring(self.recipe, self.folder, cluster, model, server)
+            scoring = FinalScoring(self.recipe, self.folder, cluster, model, server, self.player)
             scoring.complete(self.mixture, self.versions, self.listeners.progress)

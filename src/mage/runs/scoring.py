@@ -7,6 +7,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
+from mage.agent.pair import paired
 from mage.agent.playbook import save_playbook
 from mage.agent.policy import Policy
 from mage.config.files import visible_files
@@ -20,6 +21,7 @@ from mage.evaluation.overall import overall_results
 from mage.evaluation.suite import Evaluation, Suite
 from mage.evaluation.verdict import judge
 from mage.evaluation.writer import UNTRAINED_WRITER
+from mage.models.remote.budget import Budget
 from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
 from mage.rollout.transcripts import transcript_row
@@ -27,6 +29,7 @@ from mage.runs.assembly import environment_versions, open_runner
 from mage.runs.checkpoint import Checkpoint
 from mage.runs.compatibility import check_same_holdout, pin_latest
 from mage.runs.folder import CONFIG, SCORED, TRANSCRIPTS, RunFolder, config_text, read_config
+from mage.runs.player import remembered_player
 from mage.runs.policies import StoredAgent, make_policy
 from mage.runs.untrained_writer import ghostwritten
 
@@ -44,16 +47,26 @@ class Contestant:
     """The same agent under the untrained-writer control."""
 
 
-def stored_contestant(stored: StoredAgent, recipe: Recipe, first: Checkpoint | None) -> Contestant:
+def _is_deterministic(recipe: Recipe) -> bool:
+    return not (recipe.eval.temperature or recipe.model.base_url or recipe.player.may_vary)
+
+
+def stored_contestant(
+    stored: StoredAgent, recipe: Recipe, first: Checkpoint | None, budget: Budget | None = None
+) -> Contestant:
     """`first` is the checkpoint that writes for the ghost."""
     model = stored.load(recipe.model, recipe.training.mixed_precision).at(recipe.eval.temperature)
-    ghost = ghostwritten(model, Checkpoint(stored.path), first) if first else None
-    return Contestant(model, not (recipe.eval.temperature or recipe.model.base_url), ghost)
+    player = remembered_player(recipe, budget)
+    ghost = ghostwritten(model, Checkpoint(stored.path), first, player) if first else None
+    return Contestant(paired(player, model), _is_deterministic(recipe), ghost)
 
 
-def untrained_contestant(recipe: Recipe) -> Contestant:
+def untrained_contestant(recipe: Recipe, budget: Budget | None = None) -> Contestant:
+    player = remembered_player(recipe, budget)
+    if player and (recipe.model.name, recipe.model.base_url) == (recipe.player.model, recipe.player.base_url):
+        return Contestant(player, _is_deterministic(recipe))
     policy = make_policy(recipe.model, recipe.serving, recipe.eval.temperature, recipe.training.mixed_precision)
-    return Contestant(policy, not (recipe.eval.temperature or recipe.model.base_url))
+    return Contestant(paired(player, policy), _is_deterministic(recipe))
 
 
 def recipe_of(stored: StoredAgent, recipe: RecipeSource | None, overrides: Mapping[str, Any]) -> Recipe:
@@ -62,6 +75,7 @@ def recipe_of(stored: StoredAgent, recipe: RecipeSource | None, overrides: Mappi
         kept = {**stored.settings.model_dump(mode="json"), "model": stored.model.model_dump(include=_SHAPE_KEYS)}
         named = load_recipe(recipe)
         stored.check_rule_is_asked_for(overrides, named.memory.rule)
+        stored.check_server_is_asked_for(overrides, named.player.base_url)
         return stored.amended(amend(named, kept), overrides)
     if not (stored.path / CONFIG).is_file():
         raise InputError(f"{stored.path} is an export, which names no environment. Give a recipe too.")

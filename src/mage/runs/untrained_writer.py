@@ -4,6 +4,7 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from mage.agent.pair import Pair
+from mage.agent.policy import Policy
 from mage.config.recipe import Recipe
 from mage.core.errors import InputError
 from mage.evaluation.writer import UNTRAINED_WRITER
@@ -35,7 +36,7 @@ def first_checkpoint(stored: StoredAgent | None, recipe: Recipe) -> Checkpoint:
     return first
 
 
-def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) -> Pair:
+def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint, player: Policy | None = None) -> Pair:
     """The two sets of weights take turns in `model`, since a second copy of a large one may not fit."""
     from mage.models.local.weights import load_weights
 
@@ -45,4 +46,4 @@ def ghostwritten(model: "LocalModel", trained: Checkpoint, first: Checkpoint) ->
         model.sampler.forget()
         return model
 
-    return Pair(partial(holding, trained), partial(holding, first))
+    return Pair(lambda: player or holding(trained), partial(holding, first))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from mage.agent.pair import paired
 from mage.agent.policy import Policy
 from mage.config.training import LearningSettings
 from mage.core.errors import RunError
@@ -23,7 +24,7 @@ from mage.training.stopping import Interrupted, StoppedError, StopSignal
 T = TypeVar("T")
 Server = Callable[[int, float], Policy]
 """Sends a sampling server the present weights of an update, and gives their policy at a temperature."""
-_OVERRUN = 2  # episodes
+OVERRUN = 2  # episodes
 
 
 class Collector:
@@ -35,9 +36,10 @@ class Collector:
         cluster: Cluster,
         stop: StopSignal,
         server: Server | None,
+        player: Policy | None = None,
     ) -> None:
         self.mixture, self.model, self.settings, self.cluster, self.stop = mixture, model, settings, cluster, stop
-        self.server = server
+        self.server, self.player = server, player
         self.tasks = MixedTasks(mixture)
 
     def on_all_ranks(self, play: Callable[[], T]) -> T | None:
@@ -63,7 +65,7 @@ class Collector:
         policy: Policy | None = self.model.at(temperature)
         if self.server:
             policy = self.on_all_ranks(partial(self.server, update, temperature))
-        return self.on_all_ranks(partial(play, policy)) if policy else None
+        return self.on_all_ranks(partial(play, paired(self.player, policy))) if policy else None
 
     def _assignments(self, update: int, mixes: Mapping[str, Mix]) -> list[Assignment]:
         """This rank's share. The last groups are those that overrun."""
@@ -72,7 +74,7 @@ class Collector:
         groups = range(training.groups)[self.cluster.share]
         first_long = training.groups - int(training.overrun * training.groups)
         return [
-            replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * _OVERRUN]) if each.group >= first_long else each
+            replace(each, tasks=[*each.tasks, *[each.tasks[-1]] * OVERRUN]) if each.group >= first_long else each
             for each in self.tasks.groups(key, groups, training.batch_size, mixes)
         ]
 
@@ -88,7 +90,7 @@ class Collector:
         if (played := self.with_policy(update, self.settings.sampling.temperature, play)) is None:
             if signals := list(filter(None, cluster.gather(self.stop.received))):
                 raise StoppedError(f"Stopped by {signals[0]}.")
-            raise StoppedError("Served opponents have reached serving.max_requests or serving.max_tokens.")
+            raise StoppedError("Served models have reached serving.max_requests or serving.max_tokens.")
         own = [meta.failure_message for meta in played if meta.failure]
         failures = [message for messages in cluster.gather(own) for message in messages]
         total = training.groups * training.batch_size

@@ -24,7 +24,7 @@ class HoldoutCheck:
     storage: Storage
 
     def _score(self, update: int) -> Scores | None:
-        """None if served opponents have spent their cap, in which case the next update will stop the run."""
+        """None if served models have spent their cap, in which case the next update will stop the run."""
         collector, cluster = self.collector, self.collector.cluster
         temperature = collector.settings.holdout_temperature
         own = collector.with_policy(update, temperature, lambda policy: self.holdout.score(policy, cluster.share))

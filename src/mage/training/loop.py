@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
+from mage.agent.policy import Policy
 from mage.algorithms.credit import assign_advantages, credit_rule
 from mage.algorithms.losses import loss_fn
 from mage.algorithms.normaliser import Normaliser
@@ -61,6 +62,8 @@ class Hooks:
     progress: Progress = silent
     budget: Budget = field(default_factory=Budget)
     stop: StopSignal = field(default_factory=StopSignal)
+    player: Policy | None = None
+    """Acts in place of the model."""
 
 
 class Trainer:
@@ -76,7 +79,7 @@ class Trainer:
         """`mixture` has only the environments that are trained on."""
         self.mixture, self.model, self.settings = mixture, model, settings
         self.storage, self.cluster, self.hooks = storage, cluster, hooks
-        self.collector = Collector(mixture, model, settings, cluster, hooks.stop, hooks.server)
+        self.collector = Collector(mixture, model, settings, cluster, hooks.stop, hooks.server, hooks.player)
         self.learner = Learner(model.network, settings, cluster)
         self.pools = ByEnv(mixture.each(lambda _, runner: Pool.of(runner)))
         self.credit, self.loss = credit_rule(settings.credit), loss_fn(settings.loss)
@@ -241,7 +244,7 @@ class Trainer:
             return
         tensors, budget = self.learner.tensors(), self.hooks.budget
         state = {name: part.state() for name, part in self._parts().items()}
-        state["served"] = dict(self.cluster.total({"requests": budget.requests, "tokens": budget.tokens}))
+        state["served"] = dict(self.cluster.total(budget.spent))
         self.cluster.on_leader(lambda: self.storage.save(self.update, tensors, state))
         self._saved_at = self.update
         if trunk := self.model.network.trunk:
@@ -252,6 +255,5 @@ class Trainer:
         for name, part in self._parts().items():
             part.load(state.get(name, {}))  # format 1 has no patience, credit or loss
         self.learner.restore(self.storage, update)
-        self.hooks.budget.requests = self.cluster.portion(state["served"]["requests"])
-        self.hooks.budget.tokens = self.cluster.portion(state["served"]["tokens"])
+        self.hooks.budget.has_spent(**{name: self.cluster.portion(count) for name, count in state["served"].items()})
         self.update = self._saved_at = update

@@ -32,7 +32,8 @@ def entropy_scale(settings: LearningSettings, update: int) -> float:
 
 
 def _trained_calls(meta: MetaEpisode, settings: LearningSettings) -> Iterator[Call]:
-    return (call for call in meta.calls() if call.kind is Kind.ACTION or not settings.training.freeze_writer)
+    writes = not settings.training.freeze_writer
+    return (call for call in meta.calls() if (settings.trains_actions if call.kind is Kind.ACTION else writes))
 
 
 def _deal_into_steps(played: Sequence[MetaEpisode], settings: LearningSettings, steps: int) -> list[list[Call]]:

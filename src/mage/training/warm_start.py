@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
+from mage.agent.conversation import Call
 from mage.agent.policy import Kind, Policy, Record, Reply, Request, Tokens
 from mage.algorithms.loss import Imitation
 from mage.config.training import LearningSettings
@@ -81,12 +82,18 @@ class Demonstrations:
         return self._mixture.first.without_failures(self._mixture.play_each(assignments, self._policies))
 
 
+def _shown(played: Sequence[MetaEpisode], settings: LearningSettings) -> list[Call]:
+    """The calls that are the model's own to make."""
+    calls = (call for meta in played for call in meta.calls())
+    return [call for call in calls if settings.trains_actions or call.kind is not Kind.ACTION]
+
+
 def corpus(mixture: Mixture, settings: LearningSettings) -> Iterator[str]:
     """For the starter model's tokenizer. Each environment gives as much as it would alone, however small its weight."""
     for label, runner in mixture.runners.items():
         count = runner.environment.workers or max(1, _TOKENIZER_EPISODES * 3 // runner.settings.episodes)
         played = Demonstrations(Mixture({label: runner}, {label: 1.0}), settings).play("tokenizer", count)
-        for call in (call for meta in played for call in meta.calls()):
+        for call in _shown(played, settings):
             yield from (f"{call.prompt.system}\n{call.prompt.user}", call.reply.text, *call.prompt.choices)
             if call.prompt.tools:
                 yield "\n".join(message["content"] for message in call.prompt.messages)
@@ -98,7 +105,7 @@ def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: 
     forecast = learning.loss.forecast if settings.forecast is None else settings.forecast
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
-        calls = [call for meta in played for call in meta.calls()]
+        calls = _shown(played, learning)
         counts = Counter(
             (call.prompt, call.reply.text, call.kind)
             for call in calls

@@ -1,4 +1,4 @@
-"""A cap on what served opponents may spend in a run."""
+"""A cap on what served opponents and a served player may spend in a run."""
 
 import threading
 from dataclasses import dataclass, field
@@ -18,6 +18,14 @@ class Budget:
     tokens: int = 0
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
 
+    @property
+    def spent(self) -> dict[str, int]:
+        return {"requests": self.requests, "tokens": self.tokens}
+
+    def has_spent(self, requests: int, tokens: int) -> None:
+        """On resuming. A checkpoint and the player's ledger each have a count, and either may be the later."""
+        self.requests, self.tokens = max(self.requests, requests), max(self.tokens, tokens)
+
     def admit(self) -> None:
         """Count a request before it is sent, so that those in flight cannot pass the cap together."""
         with self._lock:
@@ -26,7 +34,7 @@ class Budget:
                 ("tokens", self.tokens, self.max_tokens),
             ):
                 if cap is not None and spent >= cap:
-                    raise BudgetSpentError(f"Served opponents have reached the cap of serving.max_{name}.")
+                    raise BudgetSpentError(f"Served models have reached the cap of serving.max_{name}.")
             self.requests += 1
 
     def spend(self, tokens: int) -> None:

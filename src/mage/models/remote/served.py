@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -139,23 +139,24 @@ class ServedModel:
         self._retries_when_empty = min(serving.retries, _RETRIES_WHEN_EMPTY)
         self._extra_body = {field: value for field, value in serving.extra_body.items() if value is not None}
         self._refused_fields = serving.extra_body.keys() - self._extra_body.keys()
+        self.on_reply: Callable[[Request, Reply], None] = lambda _request, _reply: None
         self._greedy_replies: dict[Prompt, Reply] = {}
         self._always_thinks = False
         self._uses_tool_api, self._has_explained_tools = serving.tool_format == "api", False
 
     @property
-    def _is_greedy(self) -> bool:
+    def is_greedy(self) -> bool:
         return not self._temperature and "temperature" not in self._refused_fields
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        if not self._is_greedy:
+        if not self.is_greedy:
             return self._endpoint.each(self._reply, requests)
         if len(self._greedy_replies) > _REMEMBERED_REPLIES:
             self._greedy_replies = {}
         known = self._greedy_replies
         askers = {request.prompt: index for index, request in enumerate(requests) if request.prompt not in known}
         replies = self._replies(requests, list(askers.values()))
-        if not self._is_greedy:  # the server has only now refused the temperature, so each reply is one draw
+        if not self.is_greedy:  # the server has only now refused the temperature, so each reply is one draw
             replies |= self._replies(requests, [index for index in range(len(requests)) if index not in replies])
             return [replies[index] for index in range(len(requests))]
         new = {prompt: replies[index] for prompt, index in askers.items()}
@@ -167,6 +168,11 @@ class ServedModel:
         return dict(zip(indices, replies, strict=True))
 
     def _reply(self, request: Request) -> Reply:
+        reply = self._settled(request)
+        self.on_reply(request, reply)
+        return reply
+
+    def _settled(self, request: Request) -> Reply:
         try:
             # An empty reply may be the server's fault. If it stays empty, it is the model's answer.
             for _ in range(1 + self._retries_when_empty):

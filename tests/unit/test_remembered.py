@@ -1,0 +1,63 @@
+"""The ledger of a frozen player's replies, and the start that a local one's choices are given."""
+
+import pytest
+
+from mage.agent.policy import Prompt, Reply, Request
+from mage.models.local.begun import Begun
+from mage.models.remembered import Ledger, Remembered
+from mage.models.remote.budget import Budget
+
+ASKS = [Request(Prompt("Rules.", "Go \ud800.", 4), key) for key in (1, 2)]
+
+
+class Paid:
+    def __init__(self, budget, error=None):
+        self.budget, self.error, self.asked = budget, error, 0
+
+    def answer(self, requests):
+        self.asked += len(requests)
+        for _ in requests:
+            self.budget.admit()
+            self.budget.spend(10)
+        return [Reply(f"draw {request.key}\n\u2028", error=self.error) for request in requests]
+
+
+def opened(folder, greedy, who="model", rank=0, ranks=1, error=None):
+    ledger = Ledger(who, budget := Budget())
+    ledger.store_in(folder, rank, lambda count: count // ranks)
+    return Remembered(Paid(budget, error), ledger, lambda: greedy)
+
+
+@pytest.mark.parametrize(("greedy", "asked"), [(True, 0), (False, 1)])
+def test_a_greedy_reply_serves_every_key_and_a_sampled_one_its_own(tmp_path, greedy, asked):
+    [first] = opened(tmp_path, greedy).answer(ASKS[:1])
+    again = opened(tmp_path, greedy)
+    replies = again.answer(ASKS)
+    assert (replies[0], replies[1] == first, again.policy.asked) == (first, greedy, asked)
+
+
+def test_neither_a_failure_nor_another_models_reply_is_reused(tmp_path):
+    opened(tmp_path, True, error="down").answer(ASKS[:1])
+    opened(tmp_path, True, who="another").answer(ASKS[:1])
+    again = opened(tmp_path, True)
+    assert not again.answer(ASKS[:1])[0].error and again.policy.asked == 1
+
+
+def test_replies_and_their_cost_survive_damage_and_a_change_of_ranks(tmp_path):
+    (tmp_path / "rank-0.jsonl").write_bytes(b'\xff\n\n[1]\r\n{"prompt": "cut')
+    for player, ask in zip([opened(tmp_path, False, rank=rank, ranks=2) for rank in (0, 1)], ASKS, strict=True):
+        player.answer([ask])
+    alone = opened(tmp_path, False)
+    alone.answer(ASKS)
+    assert (alone.policy.asked, alone.policy.budget.spent) == (0, {"requests": 2, "tokens": 20})
+
+
+@pytest.mark.parametrize("thought", ["", "<think>I choose the wrong one.</think>"])
+@pytest.mark.parametrize("action", ["left", "I choose the left", "say </think>"])
+def test_a_begun_choice_comes_back_bare(thought, action):
+    class First:
+        def answer(self, requests):
+            return [Reply(thought + "\n\n" * bool(thought) + "".join(r.prompt.choices[:1])) for r in requests]
+
+    [reply] = Begun(First(), "I choose the").answer([Request(Prompt("", "Go.", 4, choices=(action, "right")), 0)])
+    assert reply.text == thought + action
