@@ -19,7 +19,7 @@ from mage.runs.folder import METRICS, REPORT, RunFolder
 ROOT = Path(__file__).parents[2]
 CONFIGURATION = (ROOT / "docs/configuration.md").read_text("utf-8")
 NAMED_BY_THE_RUN = {"reward_by_opponent", "fitness", "params", "strategy", "statistics", "samples", "episode"}
-GROUPED_BY_NAME = {"by_opponent", "by_seat", "controls", "gain_over"}
+GROUPED_BY_NAME = {"by_opponent", "by_seat", "controls", "gain_over", "total_by_opponent"}
 
 
 def test_the_configuration_page_is_current():
