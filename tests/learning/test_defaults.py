@@ -155,7 +155,7 @@ def test_a_pretrained_model_is_taught_only_what_its_play_needs():
         return recipe.warm_start.steps > 0, recipe.loss.forecast > 0
 
     assert taught({}) == (True, True)
-    assert taught({"actions.mode": "free"}) == taught({}, replace(SMALL, lists_actions=False)) == (True, False)
+    assert taught({"actions.mode": "free"}) == taught({}, replace(SMALL, lists_actions=False)) == (False, False)
     assert taught({"episodes": 1}) == (False, False)
 
 
