@@ -64,7 +64,8 @@ def test_a_model_can_be_the_customer(haggle, answer, reward, ending):
     assert (step.reward, step.ending, step.for_opponent) == (reward, ending, False)
 
 
-def test_the_tutorials_own_environment_passes_the_checker(tmp_path):
-    tutorial = (EXAMPLES.parent / "docs" / "your-environment.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("page", ["README.md", "docs/your-environment.md"])
+def test_the_tutorials_own_environment_passes_the_checker(tmp_path, page):
+    tutorial = (EXAMPLES.parent / page).read_text(encoding="utf-8")
     (tmp_path / "doors.py").write_text(tutorial.split("```python\n")[1].split("```")[0])
     assert check_environment(make_environment(EnvSettings(name=f"{tmp_path / 'doors.py'}:Doors"))) == []

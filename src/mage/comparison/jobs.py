@@ -30,7 +30,7 @@ from mage.evaluation.suite import Suite
 from mage.rollout.runner import Runner
 from mage.rollout.schedule import fingerprint
 from mage.runs.assembly import open_mixture
-from mage.runs.compatibility import continued, describe_changes, shipped_recipe
+from mage.runs.compatibility import CHANGE_NO_SCORE, continued, describe_changes, shipped_recipe
 from mage.runs.folder import RESULTS, RUNS, RunFolder, recipe_text
 from mage.runs.launch import check_trainable
 from mage.runs.versions import read_json, stamped
@@ -41,24 +41,7 @@ PLAN, TABLE_JSON, TABLE_CSV = "plan.json", "comparison.json", "comparison.csv"
 MAX_SEEDS = 100
 
 # Stricter than a run's own resume: a finished job is not run again, so its scores must still hold.
-_MAY_CHANGE = (
-    "description",
-    "env.timeout",
-    "envs.*.base_url",
-    "envs.*.timeout",
-    "logging.*",
-    "model.activation_checkpointing",
-    "model.base_url",
-    "model.device",
-    "model.kv_tokens",
-    "model.pass_tokens",
-    "player.base_url",
-    "population.opponents.*.base_url",
-    "sampling.vllm_url",
-    "seed",
-    "serving.*",
-    "training.max_failure_rate",
-)
+_MAY_CHANGE = (*CHANGE_NO_SCORE, "model.base_url", "seed")
 
 
 @dataclass(frozen=True)

@@ -20,16 +20,13 @@ from mage.runs.folder import find_checkpoint, read_config
 
 log = logging.getLogger(__name__)
 
-MAY_CHANGE = (
+CHANGE_NO_SCORE = (
     "description",
     "env.timeout",
     "envs.*.base_url",
     "envs.*.timeout",
-    "eval.*",
-    "guard.action",
     "logging.*",
     "model.activation_checkpointing",
-    "model.context_tokens",
     "model.device",
     "model.kv_tokens",
     "model.pass_tokens",
@@ -37,10 +34,16 @@ MAY_CHANGE = (
     "population.opponents.*.base_url",
     "sampling.vllm_url",
     "serving.*",
+    "training.max_failure_rate",
+)
+MAY_CHANGE = (
+    *CHANGE_NO_SCORE,
+    "eval.*",
+    "guard.action",
+    "model.context_tokens",
     "training.checkpoint_every",
     "training.gradient_accumulation",
     "training.keep_checkpoints",
-    "training.max_failure_rate",
     "training.mixed_precision",
     "training.patience",
     "training.rank_timeout",
