@@ -26,6 +26,7 @@ from mage.config.loading import load_recipe
 from mage.models.local.loading import load_pretrained
 from mage.models.local.weights import read_tensors
 from mage.rollout.mix import resolve_mix
+from mage.rollout.mixture import Mixture
 from mage.rollout.schedule import TrainingTasks
 from mage.runs.assembly import open_runner
 from mage.runs.checkpoint import WEIGHTS
@@ -61,7 +62,11 @@ def warm_weights(runner, recipe, checkpoint):
     if checkpoint:
         return read_tensors(find_checkpoint(checkpoint).path / WEIGHTS)
     model = load_pretrained(recipe.model, "fp32")
-    list(warm_start(runner, model, Learner(model.network, recipe.learning, Cluster()), recipe.learning))
+    list(
+        warm_start(
+            Mixture({"": runner}, {"": 1.0}), model, Learner(model.network, recipe.learning, Cluster()), recipe.learning
+        )
+    )
     return model.network.trainable()
 
 
