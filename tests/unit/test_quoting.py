@@ -13,7 +13,7 @@ from mage.config.model import StarterSettings
 from mage.models.local.chat import Chat
 from mage.models.local.grammar import End
 from mage.models.local.starter import train_tokenizer
-from mage.training.warm_start import RandomQuoter
+from mage.training.quoter import Quoter
 
 TALK = ("Nobody.", "Try the mill, says the nurse.", "Try the docks, says the judge.", "Try the mill, says the cook.")
 
@@ -102,6 +102,6 @@ def test_the_starters_recurring_sentences_are_one_token_and_any_text_survives():
 
 def test_the_warm_start_quotes_after_empty_thinking(model):
     prompt = Prompt("Rules.", "Go.", 60, thinking_tokens=4, passages=TALK[:1])
-    [reply] = RandomQuoter(model, model).answer([Request(prompt, 0, Kind.REFLECTION)])
+    [reply] = Quoter(model, model).answer([Request(prompt, 0, Kind.REFLECTION)])
     assert reply.text == TALK[0]
     assert model.chat.text(reply.record.ids).split() == ["<think></think>", TALK[0]]

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from mage.agent.memory import BLANK, EMPTY, Memory, Transcript, Turn, as_shown, forget
 from mage.agent.parsing import final_text, is_valid_reflection, read_action, shorten
+from mage.agent.passages import MOST_ADVISED
 from mage.agent.policy import Kind, Prompt, Reply, Request
 from mage.agent.prompter import Prompter
 from mage.envs.protocol import Episode
+from mage.envs.slots import has_slot
 from mage.envs.tools.calls import call_in
 from mage.envs.tools.tool import Tool
 
@@ -55,6 +57,7 @@ class Conversation:
         self.prompter, self.player = prompter, player
         self.memory = prompter.first_memory if memory is None else memory
         self.turns: tuple[Turn, ...] = ()
+        self.advisable: tuple[str, ...] = ()
         self.dropped = 0  # kept through an episode, so that its prompts keep a common prefix
 
     def transcript(self, observation: str, reward: float | None = None) -> Transcript:
@@ -65,6 +68,13 @@ class Conversation:
         """Note what the last action earned, in an episode that goes on."""
         if reward and self.turns:
             self.turns = (*self.turns[:-1], self.turns[-1]._replace(reward=as_shown(reward)))
+
+    def took(self, observation: str, action: str, actions: Sequence[str]) -> None:
+        """Note a turn, whoever chose its action."""
+        self.turns += (Turn(observation, action),)
+        if self.prompter.settings.reflection.advice:
+            whole = (each for each in actions if not has_slot(each))
+            self.advisable = tuple(dict.fromkeys((*self.advisable, *whole)))[:MOST_ADVISED]
 
     def _ask(self, request: Request) -> Generator[Request, Reply, Call]:
         while (reply := (yield request)).overflow:
@@ -118,7 +128,7 @@ class Conversation:
         else:
             call.text = read_action(call.reply.text, actions, tagged=self.prompter.settings.actions.mode == "free")
         call.valid = bool(call.text)
-        self.turns += (Turn(transcript.last, call.text),)
+        self.took(transcript.last, call.text, actions)
         return call
 
     def end_episode(
@@ -132,7 +142,7 @@ class Conversation:
             seen = self.memory
             if not settings.reflection_sees_memory:
                 seen, self.dropped = BLANK, 0  # the count was of a memory that this prompt lacks
-            call = yield from self._ask(self._request(Kind.REFLECTION, key, seen, transcript, episode))
+            call = yield from self._ask(self._request(Kind.REFLECTION, key, seen, transcript, episode, self.advisable))
             is_quoted = bool(call.prompt.passages)
             call.valid = is_quoted or is_valid_reflection(call.text, self.prompter.settings.reflection)
             calls.append(call)
@@ -151,4 +161,4 @@ class Conversation:
 
     def restart(self, memory: Memory) -> None:
         """Begin a new episode with this memory."""
-        self.memory, self.turns, self.dropped = memory, (), 0
+        self.memory, self.turns, self.advisable, self.dropped = memory, (), (), 0

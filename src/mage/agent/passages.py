@@ -1,7 +1,7 @@
 """An episode as the sentences that a reflection may quote."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from mage.agent.memory import Memory, Transcript
 from mage.config.agent import Language
@@ -10,6 +10,8 @@ _PHRASES = {
     "en": ("I chose {action}.", "I chose {action} and got {reward:g}.", "I scored {reward:g}.", "."),
     "zh": ("我选择了{action}。", "我选择了{action}，得到 {reward:g} 分。", "我得了 {reward:g} 分。", "。"),
 }
+_ADVICE = {"en": "I should choose the {action} one.", "zh": "我应该选择{action}。"}
+MOST_ADVISED = 16
 _WORD_OR_MARK = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+|\S")  # Chinese has about two characters a word
 _BREAK = re.compile(r"\n|(?<=[.!?])\s|(?<=[.!?][\"'”’)])\s|(?<=[。！？])(?![”」])")
 
@@ -24,8 +26,8 @@ def sentences(text: str) -> Iterator[str]:
     return filter(None, (" ".join(part.split()) for part in _BREAK.split(text)))
 
 
-def passages(memory: Memory, episode: Transcript, language: Language) -> tuple[str, ...]:
-    """The earlier reflections that the writer is shown, then all that it saw, did and scored, in order."""
+def passages(memory: Memory, episode: Transcript, language: Language, advised: Sequence[str] = ()) -> tuple[str, ...]:
+    """The earlier reflections that the writer is shown, all that it saw, did and scored, and what it may advise."""
     chose, chose_and_got, scored, stop = _PHRASES[language]
     found = [sentence for note in (memory.playbook, *memory.reflections) for sentence in sentences(note)]
     for turn in episode.turns:
@@ -35,4 +37,5 @@ def passages(memory: Memory, episode: Transcript, language: Language) -> tuple[s
     found += sentences(episode.last)
     if episode.reward is not None:
         found.append(scored.format(reward=episode.reward))
+    found += [_ADVICE[language].format(action=" ".join(action.split())) for action in advised]
     return tuple(text + stop if text[-1].isalnum() else text for text in found)

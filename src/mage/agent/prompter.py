@@ -91,6 +91,7 @@ class Prompter:
         hidden = 0 if window is None else len(transcript.turns) - window
         if tools:
             return self._tool_prompt(memory, transcript, hidden, tools)
+        actions, advised = (actions, ()) if kind is Kind.ACTION else ((), actions)
         user = self._render(f"{kind}.j2", memory=memory, episode=transcript, hidden_turns=hidden, actions=actions)
         cap = {
             Kind.ACTION: settings.actions.max_tokens,
@@ -99,7 +100,7 @@ class Prompter:
         }[kind]
         choices = tuple(actions) if settings.actions.mode == "choice" else ()
         quotes = kind is not Kind.ACTION and settings.reflection.form == "quote"
-        quotable = passages(memory, transcript, settings.language) if quotes else ()
+        quotable = passages(memory, transcript, settings.language, advised) if quotes else ()
         return Prompt(self._system, user, cap, settings.prompts.thinking_tokens, choices, quotable)
 
     @cached_property

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self, SupportsFloat
 
 from mage.agent.conversation import Conversation, ModelError
-from mage.agent.memory import Memory, Transcript, Turn
+from mage.agent.memory import Memory, Transcript
 from mage.agent.pair import paired
 from mage.agent.playbook import load_playbook, save_playbook
 from mage.agent.policy import Policy, Reply, Request
@@ -132,8 +132,7 @@ class Agent:
         `reward` is what the previous action of this episode earned. With `tools`, the action is a call, such as
         `open(door="red")`, which `ToolEpisode.step` checks and runs.
         """
-        is_list = isinstance(actions, Collection) and not isinstance(actions, str)
-        if not (is_list and all(isinstance(text, str) for text in (observation, *actions))):
+        if not (isinstance(observation, str) and _are_texts(actions)):
             raise InputError("act takes the observation as a string, and the actions as a list of strings.")
         if not (isinstance(reward, SupportsFloat) and math.isfinite(reward)):
             raise InputError("act takes the previous action's reward as a finite number.")
@@ -142,14 +141,17 @@ class Agent:
         key = derive(self._seed, self._episode, len(self._conversation.turns))
         return self._run(self._conversation.act(observation, tuple(actions), key, tools=offered)).text
 
-    def record(self, observation: str, action: str, reward: float = 0.0) -> None:
-        """In place of `act`: note what your own model did. `reward` is what the previous action earned, as there."""
-        if not (isinstance(observation, str) and isinstance(action, str)):
-            raise InputError("record takes the observation and the action as strings.")
+    def record(self, observation: str, action: str, reward: float = 0.0, *, actions: Sequence[str] = ()) -> None:
+        """In place of `act`: note what your own model did. `reward` and `actions` are as there.
+
+        A writer can advise only the actions that it is told of.
+        """
+        if not (isinstance(observation, str) and isinstance(action, str) and _are_texts(actions)):
+            raise InputError("record takes the observation and the action as strings, and actions as a list of them.")
         if not (isinstance(reward, SupportsFloat) and math.isfinite(reward)):
             raise InputError("record takes the previous action's reward as a finite number.")
         self._conversation.earned(float(reward))
-        self._conversation.turns += (Turn(self._conversation.transcript(observation).last, action),)
+        self._conversation.took(self._conversation.transcript(observation).last, action, tuple(actions))
 
     def end_episode(self, observation: str, reward: float) -> str | None:
         """Give the last observation and the episode's reward. Returns the reflection, if memory keeps one."""
@@ -167,7 +169,11 @@ class Agent:
     def to_json(self) -> str:
         """This conversation, even in mid-episode."""
         conversation = self._conversation
-        state = {"memory": conversation.memory, "episode": Transcript(conversation.turns)}
+        state = {
+            "memory": conversation.memory,
+            "episode": Transcript(conversation.turns),
+            "advisable": conversation.advisable,
+        }
         return to_json(stamped(state | {"dropped": conversation.dropped, "played": self._episode, "seed": self._seed}))
 
     def restore(self, saved: str) -> Self:
@@ -181,6 +187,7 @@ class Agent:
             conversation.memory = Memory.from_json(state["memory"])
             conversation.dropped = int(state["dropped"])
             conversation.turns = Transcript.from_json(state["episode"]).turns
+            conversation.advisable = tuple(map(str, state.get("advisable", ())))
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             raise InputError("This is not a conversation that Agent.to_json saved.") from None
         return restored
@@ -196,6 +203,10 @@ class Agent:
 
 def as_contestant(agent: Agent) -> tuple[Contestant, AgentSettings]:
     return Contestant(agent._policy, agent._deterministic), agent._conversation.prompter.settings
+
+
+def _are_texts(values: object) -> bool:
+    return isinstance(values, Collection) and not isinstance(values, str) and all(isinstance(v, str) for v in values)
 
 
 def _checked(temperature: float) -> float:

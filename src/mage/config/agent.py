@@ -65,6 +65,8 @@ class ActionSettings(Settings):
 class ReflectionSettings(Settings):
     form: Literal["free", "quote"] = "free"
     """`free` is any text. `quote` masks decoding to the episode's own sentences, and needs a local model."""
+    advice: bool = False
+    """A quotation may also say "I should choose the X one.", with any of the episode's first 16 listed actions."""
     diagnosis_words: tuple[str, ...] = ("because", "the reason", "因为", "原因是")
     """A valid `free` reflection holds one of these..."""
     remedy_words: tuple[str, ...] = ("should", "recommend", "应该", "建议")

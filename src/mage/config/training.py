@@ -16,6 +16,8 @@ class WarmStartSettings(Settings):
     """Supervised steps on scripted demonstrations, before reinforcement learning."""
     reflect_hook: bool = True
     """False ignores the environment's `reflect` and `merge` hooks."""
+    quotes: Literal["random", "first", "last"] = "random"
+    """What is quoted of an episode that is too long. Beside `first` or `last` sentences, some are scattered."""
     forecast: NonNegativeFloat | None = None
     """The weight of the forecast in these steps; null takes `loss.forecast`."""
     batch_size: PositiveInt = 16
@@ -41,8 +43,10 @@ class TrainingSettings(Settings):
     """Slices that a step's calls are packed in. It never changes the gradient."""
     calls_per_step: PositiveInt | None = None
     """Take an optimiser step for about this many calls; null takes one for the update."""
+    optimizer: Literal["adam", "muon"] = "adam"
+    """`muon` steps the layers' matrices with Muon, scaled to Adam's size. The warm start uses it too."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's peak learning rate."""
+    """Its peak learning rate."""
     centre: bool = False
     """Keep LoRA's steps off the mean of its inputs at actions, so that they tell prompts apart and do not shift all."""
     freeze_writer: bool = False

@@ -29,6 +29,7 @@ _LEARNT_WITH = (
     "model.starter.sentences",
     "model.starter.weight_scale",
     "prompts.brief",
+    "reflection.advice",
     "reflection.form",
 )
 
@@ -48,11 +49,14 @@ def _clipped(value: float, low: int, high: int) -> int:
     return min(high, max(low, round(value)))
 
 
+_keywords = attrgetter("diagnosis_words", "remedy_words")
+
+
 def _quotes(recipe: Recipe, survey: Survey, model: Pretrained | None) -> bool:
     """Free text is for a model that can write, or is taught to by a hook, or must pass the user's keyword check."""
     if given(recipe, "reflection.form"):
         return recipe.reflection.form == "quote"
-    has_keywords = recipe.reflection != ReflectionSettings()
+    has_keywords = _keywords(recipe.reflection) != _keywords(ReflectionSettings())
     prompts = recipe.prompts
     is_instructed = prompts.folder or prompts.thinking_tokens or _writes_actions(recipe, survey)
     can_write = model and (model.width > _WIDEST_QUOTER or is_instructed or recipe.sampling.vllm_url)
@@ -99,9 +103,13 @@ def _memory(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained | No
     return values
 
 
+def _members(recipe: Recipe, otherwise: int) -> int:
+    return recipe.training.batch_size if given(recipe, "training.batch_size") else otherwise
+
+
 def _batch(recipe: Recipe, survey: Survey, calls: int) -> Values:
     """About the work of `calls` short calls. Many tasks matter more than large groups, until few find a reward."""
-    members = recipe.training.batch_size if given(recipe, "training.batch_size") else 4 if survey.actions <= 8 else 8
+    members = _members(recipe, 4 if survey.actions <= 8 else 8)
     per_group = members * recipe.episodes * (survey.turns + 1 + survey.episode_words / _WORDS_PER_CALL)
     groups = _clipped(calls / (4 if survey.is_slow else 1) / per_group, 4, 128)
     return {
@@ -163,7 +171,7 @@ def _pretrained(recipe: Recipe, survey: Survey, quotes: bool, model: Pretrained)
 
 def _writer_alone(recipe: Recipe, survey: Survey, quotes: bool, values: Values) -> Values:
     """For a frozen player, whose every new prompt is paid for. `values` are those for a model that also acts."""
-    members = recipe.training.batch_size if given(recipe, "training.batch_size") else 8
+    members = _members(recipe, 8)
     groups = _clipped(_PLAYER_CALLS / (members * recipe.episodes * max(1.0, survey.turns)), 2, 8)
     own: Values = {
         "training.batch_size": members,
@@ -178,7 +186,7 @@ def _writer_alone(recipe: Recipe, survey: Survey, quotes: bool, values: Values) 
     }
     if quotes:  # a reflection that held the whole episode would leave the writer nothing to learn
         cap = _clipped(_QUOTED_SHARE * survey.episode_words, 8, values["memory.reflection_max_len"])
-        own |= {"memory.reflection_max_len": cap, "warm_start.steps": 0}
+        own |= {"memory.reflection_max_len": cap, "warm_start.steps": 0, "reflection.advice": True}
     return own
 
 

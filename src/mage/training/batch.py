@@ -80,20 +80,25 @@ class Targets:
     @classmethod
     def of(cls, examples: Sequence[Example], row_at: Indices) -> "Targets":
         positions: dict[tuple[int, Tokens | None], int] = {}
-        tokens: list[tuple[int, int, int, int]] = []
-        values: list[tuple[float, float]] = []
+        places: list[tuple[int, int, int, int]] = []
+        sampled: list[float] = []
+        ids: list[int] = []
+        forecast: list[float] = []
         for number, example in enumerate(examples):
             record, before = example.record, len(example.record.prompt_ids) - 1
             rows = row_at[number, before : len(example.sequence)].tolist()
             for index in example.trained:
                 position = positions.setdefault((rows[index], record.allowed[index]), len(positions))
-                for token, weight in example.bag.items() if example.bag else [(record.ids[index], 0.0)]:
-                    tokens.append((position, number, index, token))
-                    values.append((record.logprobs[index], weight))
-        sampled, forecast = np.array(values, np.float32).T
-        at, owner, place, ids = np.array(tokens).T
+                bag = example.bag or {record.ids[index]: 0.0}
+                places.append((position, number, index, len(bag)))
+                sampled.append(record.logprobs[index])
+                ids += bag
+                forecast += bag.values()
+        *columns, sizes = np.array(places).T
+        at, owner, place = (column.repeat(sizes) for column in columns)
         hidden_rows, allowed = np.array([row for row, _ in positions]), [allowed for _, allowed in positions]
-        return cls(hidden_rows, allowed, at, owner, place, ids, sampled, forecast)
+        logprobs, weights = np.array(sampled, np.float32).repeat(sizes), np.array(forecast, np.float32)
+        return cls(hidden_rows, allowed, at, owner, place, np.array(ids), logprobs, weights)
 
     def chunks(self, size: int) -> Iterator[tuple[Indices, Indices]]:
         """Sets of at most `size` positions, each with its tokens."""

@@ -8,17 +8,16 @@ the batch, since a word that is always there tells nothing.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 from mage.agent.policy import Prompt, Record, Tokens
+from mage.algorithms.normaliser import OverRanks
 from mage.models.local.model import LocalModel
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 
 _READ_TOKENS, _COMING_TOKENS = 64, 32  # the nearest on each side
 _READ_SHARE = 0.75
-
-OverRanks = Callable[[Mapping[str, float]], Mapping[str, float]]
 
 
 def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dict[int, float]]:

@@ -21,13 +21,13 @@ from mage.training.allocator import keep_freed_memory
 from mage.training.batch import Example, passes
 from mage.training.centring import Centring
 from mage.training.cluster import Cluster
+from mage.training.optimiser import Optimiser
 from mage.training.passes import backward_pass
 from mage.training.sharding import shard
 from mage.training.storage import Storage, Tensors
 
 log = logging.getLogger(__name__)
 
-_BETAS = (0.9, 0.99)
 _MOST_WEIGHTS_COPIED = 50_000_000
 _IDLE = Example(Record((0,), (0,), (0.0,), 1.0, (None,)), is_action=True)  # counts for nothing
 
@@ -53,8 +53,7 @@ class Learner:
         self.reset_optimizer()
 
     def reset_optimizer(self) -> None:
-        # The fused kernel cannot mix sharded and whole weights.
-        self.optimizer = torch.optim.Adam(self.weights.values(), betas=_BETAS, fused=not self.sharded, foreach=False)
+        self.optimizer = Optimiser(self.network, self.weights, self.settings.optimizer, self.sharded)
 
     def centre_steps(self) -> None:
         if self.sharded:
@@ -119,19 +118,19 @@ class Learner:
         if norm > self.settings.max_grad_norm:
             for grad in self._gradients():
                 grad.mul_(self.settings.max_grad_norm / norm)
-        self.optimizer.param_groups[0]["lr"] = rate
         self._steps += 1
         with self.centring.step() if self.centring else nullcontext():
-            self.optimizer.step()
+            self.optimizer.step(rate)
         self.optimizer.zero_grad()
         totals.update({"steps": 1, "grad_norm": norm})
         return totals
 
     def tensors(self) -> Tensors:
         """What a checkpoint stores. Every rank must call this, and only the leader keeps it."""
-        state = self.optimizer.state
         moments = {
-            f"{name}/{key}": value for name, w in self.weights.items() for key, value in state.get(w, {}).items()
+            f"{name}/{key}": value
+            for name, weight in self.weights.items()
+            for key, value in self.optimizer.moments(weight).items()
         }
         kept = Tensors({}, {})
         for target, tensors in ((kept.weights, self.weights), (kept.moments, moments)):
@@ -168,4 +167,4 @@ class Learner:
             if (weight := self.weights.get(name)) is None:  # format 1 could hold an adapter on a vision tower
                 continue
             steps = value.clone() if self.sharded else value.to(weight.device, copy=True)
-            self.optimizer.state[weight][key] = steps if key == "step" else placed_like(value, weight)
+            self.optimizer.moments(weight)[key] = steps if key == "step" else placed_like(value, weight)

@@ -14,7 +14,6 @@ from mage.rollout.mix import resolve_mix
 from mage.rollout.runner import Runner
 from mage.rollout.schedule import TrainingTasks
 from mage.rollout.scripted import Script, random_action
-from mage.rollout.trajectory import Assignment, MetaEpisode
 
 _TASKS, _FEWEST_TASKS = 128, 8
 _KEY = derive(0, "survey")  # not the run's seed, so that every seed gets the same settings
@@ -42,9 +41,9 @@ class Survey:
     """How many this is the survey of."""
 
 
-def random_play(runner: Runner, assignments: Sequence[Assignment], policy: Script) -> list[MetaEpisode]:
-    """A script stands in for any model among the opponents, so that this spends no requests."""
-    return runner.with_players(lambda player: Script(player.prompter, random_action)).play(assignments, policy)
+def with_scripted_players(runner: Runner) -> Runner:
+    """A script stands in for any model among the opponents, so that play spends no requests."""
+    return runner.with_players(lambda player: Script(player.prompter, random_action))
 
 
 def survey(runner: Runner, reflect_hook: bool) -> Survey:
@@ -68,7 +67,8 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
     mix = resolve_mix(environment, settings.population)
     assignments = TrainingTasks(environment, settings).groups(_KEY, range(count), 1, mix)
     assignments = [replace(each, tasks=[each.tasks[0]] * 2) for each in assignments]
-    played = runner.without_failures(random_play(runner, assignments, Script(runner.prompter, act, write)))
+    played = with_scripted_players(runner).play(assignments, Script(runner.prompter, act, write))
+    played = runner.without_failures(played)
     episodes = [episode for meta in played for episode in meta.episodes]
     told = (" ".join(passages(BLANK, episode.transcript, runner.prompter.settings.language)) for episode in episodes)
     return Survey(

@@ -2,66 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from random import Random
 
 from mage.agent.conversation import Call
-from mage.agent.policy import Kind, Policy, Record, Reply, Request, Tokens
+from mage.agent.policy import Kind, Policy, Record
 from mage.algorithms.loss import Imitation
 from mage.config.training import LearningSettings
 from mage.core.errors import InputError
 from mage.core.keys import derive
-from mage.models.local.grammar import End, FreeText
 from mage.models.local.model import LocalModel
-from mage.models.local.quoting import Junction
 from mage.rollout.mix import resolve_mix
 from mage.rollout.mixture import Mixture
 from mage.rollout.runner import Runner
 from mage.rollout.schedule import MixedTasks
-from mage.rollout.scripted import Script, demonstrator, random_action
+from mage.rollout.scripted import demonstrator
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 from mage.training.forecast import forecasts
 from mage.training.learner import Learner
+from mage.training.quoter import Quoter
+from mage.training.survey import with_scripted_players
 
 _TOKENIZER_EPISODES = 256
 _WARM_UP_STEPS = 10
-_STRAYING = 0.02  # leaves reinforcement learning some other choices to try
-
-
-@dataclass(frozen=True)
-class RandomQuoter:
-    """Quotes all of an episode if that fits, and otherwise passages at random. It never looks at what they say."""
-
-    model: LocalModel
-    otherwise: Policy
-
-    def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        others = iter(self.otherwise.answer([request for request in requests if not request.prompt.passages]))
-        return [self._quote(request) if request.prompt.passages else next(others) for request in requests]
-
-    def _quote(self, request: Request) -> Reply:
-        if not self.model.fits(request.prompt):
-            return Reply(overflow=True)
-        encoded, rng = self.model.chat.encode(request.prompt), Random(request.key)
-        state, ids, allowed = encoded.grammar, list[int](), list[Tokens | None]()
-        while not isinstance(state, End):
-            if isinstance(state, FreeText):  # thinking, which is left empty
-                closer = self.model.chat.tokens(state.closer)
-                ids += closer
-                allowed += [None] * len(closer)
-                state = state.on_closer
-                continue
-            take = state.take if isinstance(state, Junction) and state.rest_fits else None
-            ids.append(take if take is not None and rng.random() > _STRAYING else rng.choice(state.allowed))
-            allowed.append(state.allowed)
-            state = state.children[ids[-1]]
-        return Reply(state.text or "", record=Record(encoded.ids, tuple(ids), (0.0,) * len(ids), 1.0, tuple(allowed)))
-
-
-def _with_scripted_players(_label: str, runner: Runner) -> Runner:
-    """A script stands in for any model among the opponents, so that demonstrations spend no requests."""
-    return runner.with_players(lambda player: Script(player.prompter, random_action))
 
 
 class Demonstrations:
@@ -70,9 +32,9 @@ class Demonstrations:
 
         def policy(_label: str, runner: Runner) -> Policy:
             script = demonstrator(runner.environment, runner.prompter, settings.warm_start.reflect_hook)
-            return RandomQuoter(model, script) if model else script
+            return Quoter(model, script, settings.warm_start.quotes) if model else script
 
-        self._seed, self._mixture = settings.seed, mixture.with_runners(_with_scripted_players)
+        self._seed, self._mixture = settings.seed, mixture.with_runners(lambda _, runner: with_scripted_players(runner))
         self._tasks, self._policies = MixedTasks(mixture), mixture.each(policy)
         self._mixes = mixture.each(lambda _, runner: resolve_mix(runner.environment, runner.settings.population))
 

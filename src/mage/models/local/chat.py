@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mage.agent.parsing import END_THINK, THINK
@@ -16,6 +17,7 @@ from mage.models.local.template import ChatTemplate
 
 _AFTER_THINKING = "\n\n"
 _ZERO_WIDTH_SPACE = "\u200b"
+_LINE = re.compile(r"\n.*|.+")
 _TAG = re.compile(r"<.+>|\[.+\]")
 
 
@@ -48,7 +50,9 @@ def _defused(text: str, tokens: re.Pattern[str]) -> str:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, stop_ids: Sequence[int] = ()) -> None:
+    def __init__(self, tokenizer: Any, stop_ids: Sequence[int] = (), by_line: bool = False) -> None:
+        """`by_line` promises that no token runs on past a line's end, so that each line is encoded only once."""
+        self._line = lru_cache(maxsize=16384)(self._tokenized) if by_line else None
         if tokenizer.eos_token_id is None:
             raise InputError(f"The tokenizer of {tokenizer.name_or_path} has no end-of-sequence token.")
         _reset_saved_modes(tokenizer)
@@ -71,6 +75,11 @@ class Chat:
         self._parts = lru_cache(maxsize=16384)(self._fitted)
 
     def tokens(self, text: str) -> Tokens:
+        if self._line:
+            return tuple(chain.from_iterable(map(self._line, _LINE.findall(text))))
+        return self._tokenized(text)
+
+    def _tokenized(self, text: str) -> Tokens:
         if backend := getattr(self.tokenizer, "backend_tokenizer", None):  # the wrapper costs more than the work
             return tuple(backend.encode(text, add_special_tokens=False).ids)
         return tuple(self.tokenizer.encode(text, add_special_tokens=False))

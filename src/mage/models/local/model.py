@@ -8,12 +8,13 @@ import numpy as np
 
 from mage.agent.pair import Pair
 from mage.agent.policy import Prompt, Reply, Request
-from mage.config.model import ModelSettings
+from mage.config.model import STARTER, ModelSettings
 from mage.core.errors import InputError
 from mage.models.local.chat import Chat
 from mage.models.local.grammar import CUT_OFF, End
 from mage.models.local.network import Network
 from mage.models.local.sampler import Branch, Sampler
+from mage.models.local.starter import ends_tokens_with_lines
 
 
 def _check_vocabulary(network: Network, chat: Chat) -> None:
@@ -39,7 +40,8 @@ class LocalModel:
     @classmethod
     def of(cls, network: Network, tokenizer: Any, settings: ModelSettings) -> "LocalModel":
         stops = getattr(getattr(network.causal_lm, "generation_config", None), "eos_token_id", None) or []
-        chat = Chat(tokenizer, [stops] if isinstance(stops, int) else stops)
+        by_line = settings.name == STARTER and ends_tokens_with_lines(tokenizer)
+        chat = Chat(tokenizer, [stops] if isinstance(stops, int) else stops, by_line)
         _check_vocabulary(network, chat)
         context = settings.context_limit(network.config)
         return cls(network, chat, Sampler(network, settings.kv_tokens, settings.pass_tokens), context)

@@ -7,8 +7,8 @@ Cues are left out of the reflection, which is never cut off: a passage is offere
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +41,10 @@ def fitted(text: str, cap: int, tokens: Callable[[str], Tokens]) -> Iterator[Pas
             return
 
 
+def _runs(ids: Tokens, length: int) -> Iterator[Tokens]:
+    return (ids[start : start + length] for start in range(len(ids) - length + 1))
+
+
 class _Unfolding(dict[int, State]):
     """Children that are built when they are reached, since there are too many paths to build them all."""
 
@@ -55,9 +59,11 @@ class _Unfolding(dict[int, State]):
 class Junction(Choice):
     """A place between passages."""
 
-    take: int | None = None
-    """The token that takes the next passage, if that fits."""
-    rest_fits: bool = False
+    sizes: Mapping[int, int] = field(default_factory=dict)
+    """Of the passages still to come, by number."""
+    room: int = 0
+    way_to: Callable[[int], Tokens] = lambda _: ()
+    """The choices that quote a passage next. There are none if it does not fit, or no cue tells it from the others."""
 
 
 @dataclass(frozen=True)
@@ -77,15 +83,27 @@ class Quoting:
         room = self.cap - sum(passages[number].size for number in taken)
         ahead = [number for number in range(cursor, len(passages)) if passages[number].size <= room]
         builders: dict[int, Callable[[], State]] = {}
-        take = passages[cursor].ids[0] if cursor in ahead else None
-        if take is not None:
-            builders[take] = partial(self._quote, taken, cursor, 1)
+        if cursor in ahead:
+            builders[passages[cursor].ids[0]] = partial(self._quote, taken, cursor, 1)
         if ahead and ahead != [cursor]:
             builders[self.search_id] = partial(self._search, taken, ahead)
         if taken or not ahead:
             builders[self.stop_id] = lambda: End(" ".join(passages[number].text for number in taken))
-        rest_fits = sum(passage.size for passage in passages[cursor:]) <= room
-        return Junction(_Unfolding(builders), tuple(builders), take, rest_fits)
+        sizes = {number: passages[number].size for number in range(cursor, len(passages))}
+        return Junction(_Unfolding(builders), tuple(builders), sizes, room, partial(self._way_to, cursor, ahead))
+
+    def _way_to(self, cursor: int, ahead: Sequence[int], wanted: int) -> Tokens:
+        """Its cue is the shortest run of its tokens that no other passage has."""
+        if wanted not in ahead:
+            return ()
+        own, others = self.passages[wanted].ids, [self.passages[number].ids for number in ahead if number != wanted]
+        if wanted == cursor:
+            return own[:1]
+        for length in range(1, CUE_TOKENS + 1):
+            shared = {run for ids in others for run in _runs(ids, length)}
+            if cue := next((run for run in _runs(own, length) if run not in shared), None):
+                return (self.search_id, *cue) if others else (self.search_id,)
+        return ()
 
     def _quote(self, taken: tuple[int, ...], number: int, written: int = 0) -> State:
         return forced(self.passages[number].ids[written:], self.after((*taken, number)))

@@ -70,6 +70,11 @@ def train_tokenizer(texts: Iterable[str], settings: StarterSettings) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE)
 
 
+def ends_tokens_with_lines(tokenizer: Any) -> bool:
+    """True of a starter tokenizer that has sentences."""
+    return bool(tokenizer.backend_tokenizer.model.ignore_merges)
+
+
 def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
     return LlamaConfig(
         vocab_size=vocabulary,

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from hashlib import sha256
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -15,13 +16,16 @@ from pydantic import PositiveFloat, PositiveInt
 
 from mage.config.agent import Language
 from mage.core.errors import InputError, missing_extra
+from mage.envs.builtin.alfworld import errand
 from mage.envs.builtin.alfworld.games import SOURCE, Game, find_games
 from mage.envs.builtin.alfworld.housekeeper import Housekeeper
 from mage.envs.builtin.alfworld.pool import Pool
 from mage.envs.builtin.alfworld.session import Session, Views
+from mage.envs.builtin.alfworld.world import World
 from mage.envs.protocol import Ending, Environment, Episode, Options, Split, Step, Task
 
 _REFUSAL = "Nothing happens."
+_KEPT_WORLDS = 512
 
 
 class AlfWorldOptions(Options):
@@ -29,6 +33,8 @@ class AlfWorldOptions(Options):
     """The folder that holds `json_2.1.1`; null takes `ALFWORLD_DATA`, then `~/.cache/alfworld`."""
     test_games: Literal["valid_unseen", "valid_seen"] = "valid_unseen"
     """The test set. The other of the two is the validation set."""
+    view: Literal["text", "brief"] = "text"
+    """`brief` numbers the places, names things by their part in the task, and plays in this process."""
     max_turns: PositiveInt = 10
     """Turns in an episode."""
     workers: PositiveInt = 4
@@ -91,6 +97,10 @@ class AlfWorld(Environment):
             f"You are in a house. Finish the task within {self.max_turns} turns, one command a turn. Go to a "
             "place to see or use it, and open it if it is closed. You can carry one object."
         )
+        if self.options.view == "brief":
+            self.rules, self.workers = errand.RULES.format(turns=self.max_turns), 0
+            self.always_answers = True  # only grounding could hang, and its worker has a time limit
+        self._world = lru_cache(maxsize=_KEPT_WORLDS)(self._ground)
         named = self.options.data or os.environ.get("ALFWORLD_DATA") or "~/.cache/alfworld"
         self._data = Path(named).expanduser().absolute()
         self.games = {game.name: game for game in find_games(self._data)}
@@ -127,8 +137,17 @@ class AlfWorld(Environment):
     def category(self, task: Task) -> str:
         return self._game(task).chore.task_type
 
+    def _ground(self, name: str) -> World:
+        game, worker = self.games[name], self.pool.acquire(name)
+        try:
+            return World(worker.ask({"ground": str(game.path), "kinds": errand.kinds_in(game.chore)}))
+        finally:
+            self.pool.release(worker)
+
     def start(self, task: Task, seed: int) -> Episode:
         game = self._game(task)
+        if self.options.view == "brief":
+            return errand.Errand(game.chore, self._world(game.name), task.seed)
         return Household(game, Session(game, self.pool, self._views))
 
     def close(self) -> None:

@@ -5,24 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mage.envs.builtin.alfworld.games import Chore
 from mage.envs.builtin.alfworld.session import View
+from mage.envs.builtin.alfworld.world import TREATMENTS, kind_of
 
 Places = Mapping[str, str]
 """The receptacle that holds each object."""
 
 _NAME = re.compile(r"[a-z]+ \d+")
-_TREATMENTS = {
-    "pick_clean_then_place_in_recep": ("cleanobject", "sinkbasin"),
-    "pick_heat_then_place_in_recep": ("heatobject", "microwave"),
-    "pick_cool_then_place_in_recep": ("coolobject", "fridge"),
-}
 # Where a person looks first: broad surfaces, then the rest, and last what must be opened one by one.
 _FIRST = ("countertop", "diningtable", "desk", "coffeetable", "dresser", "sidetable", "sofa", "bed", "toilet")
 _LAST = ("cabinet", "drawer")
 _NAMED_IN_REFLECTION = 3
-
-
-def _kind(name: str) -> str:
-    return name.partition(" ")[0]
 
 
 def _search_order(receptacle: str) -> tuple[bool, bool, str, int]:
@@ -37,7 +29,7 @@ class Housekeeper:
         targets = chore.pddl_params
         self._object, self._lamp = targets.object_target.lower(), targets.toggle_target.lower()
         self._destination = targets.parent_target.lower()
-        self._treatment = _TREATMENTS.get(chore.task_type)
+        self._treatment = TREATMENTS.get(chore.task_type)
         self._view = opening
         self._receptacles = sorted(set(_NAME.findall(opening.text)), key=_search_order)
         self._searched: list[str] = []
@@ -53,7 +45,7 @@ class Housekeeper:
         if operator in ("gotolocation", "openobject") and names:
             self._searched.append(names[0])
             for thing in _NAME.findall(view.text):
-                if _kind(thing) in (self._object, self._lamp):
+                if kind_of(thing) in (self._object, self._lamp):
                     self._seen[thing] = names[0]
                     self._found.setdefault(thing, names[0])
         elif operator == "pickupobject":
@@ -76,7 +68,7 @@ class Housekeeper:
     def reflect(self) -> str:
         result = "won" if self._view.won else "lost"
         if self._found:
-            facts = dict.fromkeys(f"a {_kind(thing)} was at {place}" for thing, place in self._found.items())
+            facts = dict.fromkeys(f"a {kind_of(thing)} was at {place}" for thing, place in self._found.items())
             sightings = " and ".join(list(facts)[:_NAMED_IN_REFLECTION])
             return f"I {result}, and because {sightings}, I should go there first."
         places = ", ".join(list(dict.fromkeys(self._searched))[: 3 * _NAMED_IN_REFLECTION])
@@ -87,7 +79,7 @@ class Housekeeper:
         """The first admissible command of this operator that mentions all the wanted names or kinds."""
         for command, its_operator in self._view.commands.items():
             names = _NAME.findall(command)
-            if its_operator == operator and set(wanted) <= {*names, *map(_kind, names)}:
+            if its_operator == operator and set(wanted) <= {*names, *map(kind_of, names)}:
                 return command
         return None
 
@@ -96,12 +88,12 @@ class Housekeeper:
         return next(filter(None, steps), None)
 
     def _pending(self, thing: str) -> bool:
-        delivered = _kind(self._moved.get(thing, "")) == self._destination and not self._lamp
+        delivered = kind_of(self._moved.get(thing, "")) == self._destination and not self._lamp
         return not delivered or (self._treatment is not None and thing not in self._treated)
 
     def _seek(self, kind: str, places: Places, order: Sequence[str]) -> str | None:
         located = {**places, **self._moved}.items()
-        known = [place for thing, place in located if _kind(thing) == kind and self._pending(thing)]
+        known = [place for thing, place in located if kind_of(thing) == kind and self._pending(thing)]
         shut = [place for place in self._searched[-1:] if self._command("openobject", place)]
         unsearched = [place for place in order if place not in self._searched]
         return self._reach([*known, *shut, *unsearched])
@@ -111,10 +103,10 @@ class Housekeeper:
         if held is None:
             for command, operator in self._view.commands.items():
                 thing = _NAME.findall(command)[0] if operator == "pickupobject" else ""
-                if _kind(thing) == self._object and self._pending(thing):
+                if kind_of(thing) == self._object and self._pending(thing):
                     return command
             return self._seek(self._object, places, order)
-        if _kind(held) != self._object:
+        if kind_of(held) != self._object:
             return self._command("putobject", held) or self._reach(p for p in order if p not in self._searched)
         if self._treatment and held not in self._treated:
             operator, appliance = self._treatment
@@ -122,6 +114,6 @@ class Housekeeper:
         if self._lamp:
             return self._command("toggleobject", self._lamp) or self._seek(self._lamp, places, order)
         # A second object must join the first.
-        used = [place for place in self._moved.values() if _kind(place) == self._destination]
+        used = [place for place in self._moved.values() if kind_of(place) == self._destination]
         destination = used[0] if used else self._destination
         return self._command("putobject", held, destination) or self._reach([destination])

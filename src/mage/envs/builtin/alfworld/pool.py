@@ -33,7 +33,7 @@ class Worker:
     def alive(self) -> bool:
         return self.process.poll() is None
 
-    def ask(self, request: Mapping[str, str]) -> dict[str, Any]:
+    def ask(self, request: Mapping[str, object]) -> dict[str, Any]:
         """Any failure ends the process, whose state can no longer be trusted."""
         try:
             reply: dict[str, Any] = json.loads(self._exchange(json.dumps(request).encode() + b"\n"))

@@ -1,6 +1,7 @@
 """A process that plays one game at a time: a line of JSON in, a line of JSON out.
 
-A request is `{"load": path}` or `{"action": text}`. The process ends when its input does, even in mid-call.
+A request is `{"load": path}`, `{"action": text}` or `{"ground": path, "kinds": [...]}`.
+The process ends when its input does, even in mid-call.
 """
 
 import json
@@ -15,6 +16,7 @@ from threading import Thread
 from typing import Any
 
 from mage.envs.builtin.alfworld.games import GameFile, read
+from mage.envs.builtin.alfworld.grounding import ground
 
 Message = dict[str, Any]
 
@@ -37,6 +39,8 @@ class Player:
         self._path: str | None = None
 
     def answer(self, request: Message) -> Message:
+        if "ground" in request:
+            return ground(read(Path(request["ground"]), GameFile), request["kinds"])
         state = self._load(request["load"]) if "load" in request else self._game.step(request["action"])[0]
         # Of several operators with one command, TextWorld applies the first.
         operators = dict(zip(state["_valid_commands"][::-1], state["_valid_actions"][::-1], strict=True))

@@ -51,8 +51,23 @@ def _towards(start: complex, end: complex, stride: float) -> complex:
     return end if distance <= stride else start + (end - start) * (stride / distance)
 
 
+def _underground_factor(attacker: Unit, target: Unit) -> float:
+    """Burrowers turn each rule round, so that what an agent learnt against other races misleads it."""
+    if attacker.type.burrows:
+        if target.giving_ground:
+            return COVER_DAMAGE if attacker.running else EXPOSED_DAMAGE
+        return EXPOSED_DAMAGE if target.in_cover else 1.0
+    if target.in_cover:
+        return EXPOSED_DAMAGE if attacker.running else COVER_DAMAGE
+    if attacker.running:
+        return COVER_DAMAGE
+    return EXPOSED_DAMAGE if attacker.has_circled else 1.0
+
+
 def damage_factor(attacker: Unit, target: Unit) -> float:
     """Cover protects from all but a surprise from the side. To be run down while giving ground is as bad."""
+    if attacker.type.burrows or target.type.burrows:
+        return _underground_factor(attacker, target)
     if target.in_cover:
         return EXPOSED_DAMAGE if attacker.surprises else COVER_DAMAGE
     return EXPOSED_DAMAGE if attacker.running and target.giving_ground else 1.0

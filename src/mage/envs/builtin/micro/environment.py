@@ -31,7 +31,7 @@ class MicroOptions(Options):
     races: tuple[Race, ...] = Field(("terran", "protoss"), min_length=1)
     """The races that the agent's is drawn from."""
     enemy_races: tuple[Race, ...] = Field(("terran", "protoss"), min_length=1)
-    """The same for the enemy. `zerg` is held out unless it is named here."""
+    """The same for the enemy. `zerg` and `burrower` are held out unless they are named here."""
     order_seconds: float = Field(2.5, gt=0, le=TIME_LIMIT, multiple_of=TICK)
     """How long each order after the first lasts."""
     brief_rules: bool = False

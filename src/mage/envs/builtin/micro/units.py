@@ -1,9 +1,9 @@
-"""The three races, their units, and how a unit takes damage and recovers."""
+"""The races, their units, and how a unit takes damage and recovers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-Race = Literal["terran", "protoss", "zerg"]
+Race = Literal["terran", "protoss", "zerg", "burrower"]
 
 MELEE = 1.0
 SHIELD_DELAY = 10.0
@@ -25,6 +25,7 @@ class UnitType:
     """Extra damage to armoured units."""
     hits: int = 1
     regen: float = 0.0
+    burrows: bool = False
 
 
 MARINE = UnitType(45, 0, 0, 6, 5, 0.61, 3.15)
@@ -40,6 +41,7 @@ SQUADS: dict[Race, tuple[UnitType, ...]] = {
     "protoss": (STALKER, ZEALOT, STALKER),
     "zerg": (ZERGLING, HYDRALISK, ZERGLING, HYDRALISK, ZERGLING),
 }
+SQUADS["burrower"] = tuple(replace(kind, burrows=True) for kind in SQUADS["zerg"])
 
 
 @dataclass(slots=True)

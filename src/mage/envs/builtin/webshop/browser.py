@@ -1,5 +1,6 @@
 """The shop's pages: where a shopper is, what is shown there, and where each link leads."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -9,8 +10,10 @@ from mage.envs.builtin.webshop.options import WebShopOptions
 from mage.envs.builtin.webshop.search import Index
 
 BACK, PREVIOUS, NEXT, BUY = "Back to Search", "< Prev", "Next >", "Buy Now"
+NEXT_RESULT = "Next Result"
 SECTIONS = ("Description", "Features", "Reviews")
 SUGGESTIONS = ("Search Goal", "Search Kind")
+_NAMED_OPTION = re.compile(r"(?: with|, and) [^:,]+: ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,12 @@ class Place:
     chosen: Mapping[str, str] = field(default_factory=dict)
     section: str | None = None
     bought: bool = False
+
+    @property
+    def rank(self) -> int:
+        """The open product's place among the results, from 1."""
+        assert self.product
+        return self.results.index(self.product.asin) + 1
 
 
 @dataclass(slots=True)
@@ -50,7 +59,7 @@ class Browser:
         self._products, self._index, self._options = products, index, options
         self.goal = goal
         self.request = goal.partition(PRICE_CLAUSE)[0]
-        self.compact = options.pages == "compact"
+        self.compact, self.checked = options.pages != "official", options.pages == "checked"
 
     def search(self, query: str) -> Place:
         return Place(query, self._index.search(query))
@@ -61,8 +70,15 @@ class Browser:
         return range(first, min(first + self._options.results_per_page, len(place.results)))
 
     def shown_values(self, product: Product, name: str) -> Sequence[str]:
-        values, limit = product.options[name], self._options.option_values
+        values, limit = product.options[name], 1 if self.checked else self._options.option_values
         return nearest_values(self.goal, name, values)[:limit] if limit else values
+
+    def fits(self, product: Product) -> bool:
+        """Whether it has the options that the goal's text names, and its lowest listed price is within the limit."""
+        goal, limit = self.goal.lower(), self.goal.partition(PRICE_CLAUSE)[2].removesuffix(" dollars")
+        offered = sum(any(f"{name}: {value}" in goal for value in values) for name, values in product.options.items())
+        lowest = float(product.price_tag.split()[0].removeprefix("$"))
+        return offered >= len(_NAMED_OPTION.findall(goal)) and lowest <= float(limit or "inf")
 
     def join(self, strings: Sequence[str]) -> str:
         return ("\n" if self.compact else " [SEP] ").join(filter(None, map(str.strip, strings)))
@@ -105,7 +121,9 @@ class Browser:
         for index in self.shown_results(place):
             product = self._products[place.results[index]]
             title, target = self._cut(product.title), replace(place, product=product)
-            if self.compact:
+            if self.checked:
+                self._button(page, str(index + 1), target)
+            elif self.compact:
                 page.link(str(index + 1), target, f"{index + 1}. {title}")
             else:
                 page.link(product.asin, target)
@@ -114,6 +132,8 @@ class Browser:
     def _item(self, page: Page, place: Place, product: Product) -> None:
         self._button(page, PREVIOUS, replace(place, product=None, chosen={}))
         offers = 0
+        if self.checked:
+            self._check(page, place, product)
         for name in product.options:
             if not self.compact:
                 page.strings.append(name)
@@ -123,14 +143,21 @@ class Browser:
                 if not self.compact:
                     page.link(value, target)
                 elif place.chosen.get(name) != value:
-                    page.link(f"option {offers}", target, f"option {offers}. {name}: {value}")
+                    label = f"option {offers}"
+                    page.link(label, target, label if self.checked else f"{label}. {name}: {value}")
         if not self.compact:
             page.strings += [self._cut(product.title), f"Price: {product.price_tag}", "Rating: N.A."]
-        else:
+        elif not self.checked:
             page.strings.append(f"Price: {product.price_tag}")
         for section in SECTIONS:
             self._button(page, section, replace(place, section=section))
         self._button(page, BUY, replace(place, bought=True))
+
+    def _check(self, page: Page, place: Place, product: Product) -> None:
+        page.strings.append(f"Result {place.rank} {'fits' if self.fits(product) else 'differs'}.")
+        if place.rank < len(place.results):
+            following, number = self._products[place.results[place.rank]], place.rank // self._options.results_per_page
+            self._button(page, NEXT_RESULT, replace(place, page=number, product=following, chosen={}))
 
     def _section(self, page: Page, place: Place, product: Product) -> None:
         self._button(page, PREVIOUS, replace(place, section=None))

@@ -25,6 +25,7 @@ _RULES = {
         "search kind, a result's number, option N, description, features, < prev, next >, back to search, "
         "buy now."
     ),
+    "checked": "Buy what is asked for in {turns} turns. Open results, choose their options, and buy one.",
 }
 
 

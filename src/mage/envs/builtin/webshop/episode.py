@@ -39,19 +39,22 @@ class Visit(Episode):
 
     def _show(self, place: Place, valid: bool = True) -> Step:
         self._place, self._page = place, self._browser.draw(place)
-        actions = [f"search[{SLOT}]", *(f"click[{label}]" for label in self._page.links)]
+        searches = [] if self._browser.checked else [f"search[{SLOT}]"]
+        actions = [*searches, *(f"click[{label}]" for label in self._page.links)]
         return Step(self._browser.join(self._page.strings), actions, valid=valid)
 
     def _check_out(self, place: Place, product: Product) -> Step:
         self._place, self._score = place, score(self._goal, product, place.chosen.values())
-        if self._browser.compact:
-            strings = [f"Bought result {place.results.index(product.asin) + 1}"]
+        won, scored = self._score == 1, f"Score: {self._score:.2f}"
+        if self._browser.checked:
+            strings = [f"Result {place.rank} {'matched' if won else 'fell short'}."]
+        elif self._browser.compact:
+            strings = [f"Bought result {place.rank}", scored]
         else:
             options = ", ".join(f"{name}: {value}" for name, value in place.chosen.items())
-            strings = ["Purchased", product.asin, "Options", options or "none"]
-        won = self._score == 1
+            strings = ["Purchased", product.asin, "Options", options or "none", scored]
         return Step(
-            self._browser.join([*strings, f"Score: {self._score:.2f}"]),
+            self._browser.join(strings),
             reward=self._score if self._partial_credit else float(won),
             ending=Ending.WIN if won else Ending.LOSS,
         )

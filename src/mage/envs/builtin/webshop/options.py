@@ -24,8 +24,9 @@ class WebShopOptions(Options):
     """A purchase pays its official score, or 1 only for a score of 1."""
     max_turns: PositiveInt = 12
     """Turns in an episode."""
-    pages: Literal["official", "compact"] = "official"
-    """`compact` shows the goal once, numbers results and option values, and suggests two searches."""
+    pages: Literal["official", "compact", "checked"] = "official"
+    """`compact` shows the goal once, numbers results and option values, and suggests two searches.
+    `checked` also has an item's page say whether it has the options and price asked for, and shows no titles."""
     results_per_page: PositiveInt = 10
     """Products on a page of results."""
     text_words: PositiveInt | None = None

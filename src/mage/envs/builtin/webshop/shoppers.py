@@ -5,14 +5,24 @@ import re
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from mage.envs.builtin.webshop.browser import BACK, BUY, NEXT, PREVIOUS, SUGGESTIONS, Browser, Place, nearest_values
+from mage.envs.builtin.webshop.browser import (
+    BACK,
+    BUY,
+    NEXT,
+    NEXT_RESULT,
+    PREVIOUS,
+    SUGGESTIONS,
+    Browser,
+    Place,
+    nearest_values,
+)
 from mage.envs.builtin.webshop.catalogue import Product
 from mage.envs.builtin.webshop.goals import Goal
 from mage.envs.builtin.webshop.score import option_hits
 
 # The demonstrator sometimes strays, so that a warm-started model still explores.
-_SKIP_RESULT, _READ_FEATURES = 0.15, 0.1
-_VERDICT = re.compile(r"because result (\d{1,2}) (matched|fell short)")
+_SKIP_RESULT, _READ_FEATURES, _HEED_CHECK = 0.15, 0.1, 0.25
+_VERDICT = re.compile(r"(?:because r|R)esult (\d{1,2}) (matched|fell short)")
 
 
 def _click(label: str) -> str:
@@ -37,7 +47,7 @@ def _choose_then_buy(browser: Browser, place: Place, wanted: Mapping[str, str]) 
 def reflect(place: Place, won: bool) -> str:
     if not (place.bought and place.product):
         return "I lost because I bought nothing, so I should buy sooner."
-    rank = place.results.index(place.product.asin) + 1
+    rank = place.rank
     if won:
         return f"I won because result {rank} matched, so I should buy it again."
     return f"I lost because result {rank} fell short, so I should try another."
@@ -50,6 +60,9 @@ def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng:
     if place.section:
         return _click(PREVIOUS)
     if place.product:
+        differs = browser.checked and not browser.fits(place.product)
+        if differs and not (winners or place.chosen) and place.rank < len(place.results) and rng.random() < _HEED_CHECK:
+            return _click(NEXT_RESULT)
         if not winners and not place.chosen and rng.random() < _READ_FEATURES:
             return _click("Features")
         options = place.product.options.items()
@@ -59,6 +72,8 @@ def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng:
         return _click(SUGGESTIONS[0]) if browser.compact and not place.query else f"search[{browser.request}]"
     if winners:
         return _open_result(browser, place, winners[-1])
+    if browser.checked:  # it may have passed over the results before those that it bought
+        return _open_result(browser, place, (max(verdicts, default=-1) + 1) % len(place.results))
     shown = browser.shown_results(place)
     untried = [index for index in range(shown.start, len(place.results)) if index not in verdicts] or [0]
     others = [index for index in untried[1:] if index in shown]
