@@ -1,11 +1,12 @@
-extends: kuhn-scripted
-description: A shorter Kuhn run, which every row of the published comparisons gets.
-warm_start:
-  steps: 100
+extends: kuhn
+description: A short Kuhn run, which every row of the published comparisons gets.
 training:
-  updates: 90
+  updates: 70
   groups: 64
-  checkpoint_every: 90
+  overrun: 0
+  optimizer: muon
+  learning_rate: 0.005
+  checkpoint_every: 70
 guard:
   every: 0
 eval:

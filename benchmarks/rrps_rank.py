@@ -84,23 +84,28 @@ def row(name, returns, table):
     return f"| {' | '.join(map(str, cells))} |"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*")
-    parser.add_argument("--matches", type=int, default=1, help="For each pair.")
-    parser.add_argument("--table", type=Path, help="Keep the bots' round robin in this JSON file, or read it if there.")
-    arguments = parser.parse_args()
-    if arguments.table and arguments.table.exists():
-        table = json.loads(arguments.table.read_bytes())
+def print_ranks(runs, matches, kept):
+    """`kept` is a JSON file for the bots' own round robin, which has one match a pair."""
+    if kept and kept.exists():
+        table = json.loads(kept.read_bytes())
     else:
-        table = round_robin(NAMES, arguments.matches)
-        if arguments.table:
-            arguments.table.write_text(json.dumps(table), "utf-8")
+        table = round_robin(NAMES, 1)
+        if kept:
+            kept.write_text(json.dumps(table), "utf-8")
     print("| Player | Population return | Rank | On the held-out bots | Aggregate score | Rank |\n" + "|---" * 6 + "|")
     for name in sorted(table, key=lambda name: -aggregate_score(table[name])):
         print(row(name, table[name], table), flush=True)
-    for run in arguments.runs:
-        print(row(run, returns_of(run, arguments.matches), table))
+    for run in runs:
+        print(row(str(run), returns_of(run, matches), table), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="*")
+    parser.add_argument("--matches", type=int, default=1, help="Of each run against each bot.")
+    parser.add_argument("--table", type=Path, help="Keep the bots' round robin in this JSON file, or read it if there.")
+    arguments = parser.parse_args()
+    print_ranks(arguments.runs, arguments.matches, arguments.table)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,8 +13,10 @@ import pytest
 from mage.core.errors import InputError
 from mage.envs.builtin.alfworld import environment
 from mage.envs.builtin.alfworld.environment import AlfWorld, AlfWorldOptions
+from mage.envs.builtin.alfworld.errand import kinds_in
 from mage.envs.builtin.alfworld.games import find_games
 from mage.envs.builtin.alfworld.pool import WorkerError
+from mage.envs.builtin.alfworld.world import OPERATORS, kind_of
 from mage.envs.protocol import Ending, Task
 
 needs_extra = pytest.mark.skipif(not find_spec("alfworld"), reason="needs the alfworld extra")
@@ -165,3 +168,65 @@ def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setattr(environment, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install '\.\[alfworld\]'"):
         AlfWorld()
+
+
+@pytest.fixture(scope="module")
+def brief(data):
+    env = AlfWorld(AlfWorldOptions(data=str(data), view="brief"))
+    yield env
+    env.close()
+
+
+def command_for(operator, commands):
+    """TextWorld's own words for a grounded operator."""
+    names = {operator.place, operator.thing} - {""}
+    alike = (command for command, name in commands.items() if name == operator.name)
+    return next(c for c in alike if (found := set(re.findall(r"[a-z]+ \d+", c))) >= names or found == {operator.thing})
+
+
+def agrees_with_textworld(house, brief, name, seed):
+    """Play both, straying at times. Returns whether they won."""
+    real, ours, rng = house.start(Task(item=name), 0), brief.start(Task(seed, item=name), 0), Random(seed)
+    world, kinds = ours._world, kinds_in(house.games[name].chore)
+    try:
+        for _ in range(40):
+            commands = real._view.commands
+            ours_to_know = {
+                command
+                for command, operator in commands.items()
+                if operator in ("gotolocation", "openobject")
+                or (operator in OPERATORS and kind_of(re.findall(r"[a-z]+ \d+", command)[0]) in kinds)
+            }
+            assert {command_for(each, commands) for each in world.applicable(ours._state)} == ours_to_know
+            label = ours.demonstrate([], rng) if rng.random() < 0.85 else rng.choice(sorted(ours.operators))
+            theirs, own = real.step(command_for(ours.operators[label], commands)), ours.step(label)
+            assert theirs.valid and theirs.ending == own.ending
+            if own.ending:
+                return True
+        return False
+    finally:
+        real.close()
+
+
+def test_the_brief_view_has_textworlds_legal_actions_and_wins(house, brief):
+    assert sum(agrees_with_textworld(house, brief, name, 0) for name in house.items("test")[:6]) >= 4
+
+
+@pytest.mark.slow
+def test_the_brief_view_agrees_in_every_game(house, brief):
+    assert sum(agrees_with_textworld(house, brief, name, 1) for name in house.items(None)) >= 45
+
+
+def test_the_brief_view_hides_where_things_are_until_they_are_seen(brief):
+    name, openings, found_at = brief.items("test")[0], set(), set()
+    for seed in range(20):
+        episode = brief.start(Task(seed, item=name), 0)
+        openings.add((episode.opening.observation, episode.opening.actions))
+        assert not episode.step("take").valid
+        seen = []
+        while not (step := episode.step(episode.demonstrate([], Random(0)))).ending:
+            seen.append(step.observation)
+        place = re.search(r"Objects? at (\d+)", " ".join(seen))[1]
+        found_at.add(place)
+        assert brief.start(Task(seed, item=name), 1).demonstrate([" ".join(seen)], Random(0)) == place
+    assert len(openings) == 1 and len(found_at) > 3

@@ -193,3 +193,21 @@ def test_a_local_player_chooses_legally_and_is_not_trained(tmp_path):
 def test_a_recipe_with_nothing_to_train_is_refused(server, command, tmp_path, setting, message):
     done = command("train", CUPS, "player.model=x", f"player.base_url={server.url}", setting, "--out", tmp_path / "run")
     assert done.status == 2 and message in " ".join(done.err.split())
+
+
+def test_the_writer_learns_to_advise_a_player_that_cannot_rule_out_its_own_mistakes(tmp_path):
+    def obedient(_, body):
+        advised = re.findall(r"I should choose the (.+?) one\.", body["messages"][-1]["content"])
+        return completion(["force the top locker", *advised][-1])
+
+    lockers = f"{Path(__file__).parents[2] / 'examples' / 'small_tasks.py'}:Lockers"
+    with serving(obedient) as server:
+        settings = {"player.model": "obedient", "player.base_url": server.url, "eval.samples": 30}
+        run = mage.train(lockers, settings, out=tmp_path / "run")
+    assert RunFolder(run).results()["after"]["adaptation"] == pytest.approx(1)
+
+    writer = mage.Agent.load(run, writer_only=True)
+    moves = ["force the top locker", "force the bottom locker", "pick the lock of the corner one"]
+    writer.record("What do you try tonight?", moves[0], actions=moves)
+    note = writer.restore(writer.to_json()).end_episode("Only old boots.", 0)
+    assert any(f"I should choose the {move} one." in note for move in moves[1:])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from forking import STATEFUL, before_call, checkpoints, log_rows, signal_at, start, train, wait_for
+from safetensors.torch import load_file
 
 from mage.config.loading import load_recipe
 from mage.envs.builtin.kuhn import ENVIRONMENT
@@ -223,3 +224,14 @@ def test_an_outage_of_the_environment_loses_no_update(run, unbroken):
     assert "Update 1 is saved" in train(run, first=(break_the_environment_at, 2), status=1)
     train(run, "--resume")
     assert_same_run(run, unbroken)
+
+
+def test_a_run_with_muon_resumes_as_if_unbroken(run, tmp_path):
+    muon, whole = "training.optimizer=muon", tmp_path / "whole"
+    train(whole, muon)
+    train(run, muon, first=(signal_at, "SIGKILL", STEP, 9), status=-signal.SIGKILL)
+    train(run, muon, "--resume")
+    assert_same_run(run, whole)
+    moments = load_file(checkpoints(run)[-1] / "optimizer.safetensors")
+    by_muon = {name.partition("/")[0] for name in moments if name.endswith("momentum_buffer")}
+    assert len(by_muon) == 2 * 7 and all(name.endswith("_proj.weight") for name in by_muon)

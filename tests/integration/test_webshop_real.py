@@ -11,14 +11,12 @@ import pytest
 pytest.importorskip("rapidfuzz", reason="needs the webshop extra")
 pytest.importorskip("Stemmer", reason="needs the webshop extra")
 
-from mage.config.loading import load_recipe
 from mage.envs.builtin.webshop import WebShop
 from mage.envs.builtin.webshop.goals import Goal
 from mage.envs.builtin.webshop.options import WebShopOptions
 from mage.envs.builtin.webshop.score import COLOURS, reachable, score
 from mage.envs.builtin.webshop.words import terms
 from mage.envs.protocol import Ending, Task
-from mage.envs.registry import make_environment
 
 DATA = Path(os.environ.get("MAGE_TEST_DATA", "missing"), "webshop")
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="needs WebShop's files in $MAGE_TEST_DATA/webshop")
@@ -111,12 +109,15 @@ def test_the_expert_wins_every_reachable_test_goal(shop):
 
 
 @pytest.mark.parametrize(
-    ("pages", "wins"), [("official", [105, 143, 158, 163, 166]), ("compact", [104, 138, 153, 162, 167])]
+    ("pages", "wins"),
+    [
+        ({}, [105, 143, 158, 163, 166]),
+        ({"pages": "compact", "results_per_page": 5, "option_values": 1, "max_turns": 8}, [104, 138, 153, 162, 167]),
+        ({"pages": "checked"}, []),
+    ],
 )
 def test_the_demonstrator_is_as_competent_as_documented(pages, wins):
-    recipe = load_recipe("webshop", {"env.data": str(DATA)})
-    official = WebShopOptions(data=str(DATA), goals_per_product=4)
-    shop = make_environment(recipe.env) if pages == "compact" else WebShop(official)
+    shop = WebShop(WebShopOptions(data=str(DATA), goals_per_product=4, **pages))
     rng, counts = Random(0), [0] * 5
     for name in shop.items("test"):
         memory = []

@@ -131,3 +131,14 @@ def test_mutants_stay_valid_and_keep_their_style():
 def test_a_bad_parameter_is_named():
     with pytest.raises(InputError, match=r"population\.opponents\.mine\.pace"):
         MICRO.opponent_params({"pace": 9}, "population.opponents.mine")
+
+
+def test_against_burrowers_every_known_counter_fails_and_another_works():
+    burrowers = Micro(MicroOptions(enemy_races="burrower"))
+
+    def wins(style, order):
+        return sum(play(style, lambda _: order, seed, burrowers)[1][-1].ending is Ending.WIN for seed in range(10))
+
+    assert not any(wins(style, order) for style, order in COUNTERS.items())
+    others = {"rusher": "kite", "sniper": "kite", "kiter": "focus", "turtle": "charge", "flanker": "flank"}
+    assert all(wins(style, order) >= 7 for style, order in others.items())

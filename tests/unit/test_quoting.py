@@ -1,18 +1,26 @@
 """Reflections that quote their episode."""
 
+from collections import Counter
+from dataclasses import replace
+from itertools import combinations
 from random import Random
 
 import pytest
 from support import load, plain_logprobs, tiny_model_folder
 from transformers import AutoModelForCausalLM
 
+from mage.agent.conversation import Conversation
 from mage.agent.memory import BLANK, Memory, Transcript, Turn
 from mage.agent.passages import passages, size_in_words
 from mage.agent.policy import Kind, Prompt, Request
+from mage.agent.prompter import Prompter
+from mage.config.agent import AgentSettings
+from mage.config.loading import amend
 from mage.config.model import StarterSettings
 from mage.models.local.chat import Chat
 from mage.models.local.grammar import End
-from mage.models.local.starter import train_tokenizer
+from mage.models.local.quoting import Junction
+from mage.models.local.starter import ends_tokens_with_lines, train_tokenizer
 from mage.training.quoter import Quoter
 
 TALK = ("Nobody.", "Try the mill, says the nurse.", "Try the docks, says the judge.", "Try the mill, says the cook.")
@@ -105,3 +113,69 @@ def test_the_warm_start_quotes_after_empty_thinking(model):
     [reply] = Quoter(model, model).answer([Request(prompt, 0, Kind.REFLECTION)])
     assert reply.text == TALK[0]
     assert model.chat.text(reply.record.ids).split() == ["<think></think>", TALK[0]]
+
+
+STORY = ("One came.", "Two sang.", "Three left.", "Four slept.", "Five woke.")
+
+
+@pytest.mark.parametrize(("part", "usual"), [("first", STORY[:2]), ("last", STORY[3:])])
+def test_the_warm_start_mostly_quotes_the_part_asked_for_and_sometimes_any_other(model, part, usual):
+    writer = replace(model, chat=chat_for(STORY))
+    prompt = Prompt("Rules.", "Go.", 6, passages=STORY)
+    replies = Quoter(writer, model, part).answer([Request(prompt, key, Kind.REFLECTION) for key in range(300)])
+    counts = Counter(reply.text for reply in replies)
+    assert 0.55 < counts[" ".join(usual)] / 300 < 0.75
+    assert counts.keys() >= {" ".join(pair) for pair in combinations(STORY, 2)}
+    spelt = dict(every_reply(writer.chat.encode(prompt).grammar))
+    assert all(spelt[reply.record.ids] == reply.text for reply in replies)
+
+
+def test_the_way_to_a_passage_quotes_that_very_one():
+    rng, words = Random(0), ("up", "down", "left")
+    for _ in range(50):
+        told = tuple(" ".join(rng.choices(words, k=rng.randint(1, 4))) + "." for _ in range(5))
+        chat = chat_for(told)
+        start = chat.encode(Prompt("Rules.", "Go.", 5, passages=told)).grammar
+        for number, passage in enumerate(told):
+            state = start
+            if way := start.way_to(number):
+                for token in way:
+                    state = state.children[token]
+                while not isinstance(state, Junction):
+                    [token] = state.allowed
+                    state = state.children[token]
+                assert (state.children[state.allowed[-1]].text, len(state.sizes)) == (passage, 4 - number)
+            else:  # only if each run of its words is in another too
+                assert any(word in other for word in passage.split() for other in told[:number] + told[number + 1 :])
+
+
+def test_encoding_line_by_line_gives_the_tokenizers_own_ids():
+    lines = (
+        "Pick a door.",
+        "> left (+1)",
+        "- Pick a door. I chose left.",
+        "对手弃牌。",
+        "Map:",
+        "",
+        " ",
+        "> \r",
+        "a.b",
+    )
+    tokenizer = train_tokenizer(["\n".join(lines), "\n" + "\n".join(lines[::-1])] * 10, StarterSettings(sentences=20))
+    assert ends_tokens_with_lines(tokenizer) and not ends_tokens_with_lines(chat_for(lines).tokenizer)
+    whole, by_line, rng = Chat(tokenizer), Chat(tokenizer, by_line=True), Random(0)
+    for _ in range(500):
+        text = "".join(rng.choice(lines) + rng.choice(("\n", "\n", " ", "\n\n", "")) for _ in range(6))
+        assert by_line.tokens(text) == whole.tokens(text)
+
+
+def test_advice_names_the_listed_actions_of_this_episode_that_need_no_text():
+    settings = amend(AgentSettings(), {"reflection.form": "quote", "reflection.advice": True})
+    agent = Conversation(Prompter(settings, "Rules."))
+    agent.took("Tone?", "calm", ("calm", "say ..."))
+    agent.took("Offer?", "0", ("calm", *map(str, range(40))))
+    prompt = next(agent.end_episode(agent.transcript("Over.", 0), 0)).prompt
+    assert prompt.passages[6:] == tuple(f"I should choose the {action} one." for action in ("calm", *range(15)))
+    assert not prompt.choices
+    agent.restart(BLANK)
+    assert next(agent.end_episode(agent.transcript("Over.", 0), 0)).prompt.passages == ("Over.", "I scored 0.")

@@ -250,3 +250,21 @@ def test_listed_actions_are_legal_and_the_expert_recovers_from_any_of_them(optio
             if (step := episode.step(episode.expert())).ending:
                 break
         assert step.ending == Ending.WIN and step.reward == 1
+
+
+def test_checked_pages_tell_which_result_has_what_is_asked_for(data):
+    actions = ["click[search goal]", "click[1]", "click[next result]", "click[< prev]", "click[1]"]
+    _, steps = visit(data, *actions, "click[option 1]", "click[option 2]", "click[buy now]", pages="checked")
+    first = "Result 1 fits.\noption 1\noption 2"
+    assert [step.observation for step in steps] == [
+        *(GOAL, "Page 1", first, "Result 2 differs.", "Page 1", first),
+        *("Result 1 fits.\noption 2", "Result 1 fits.", "Result 1 matched."),
+    ]
+    assert steps[-1].reward == 1 and "click[next result]" not in steps[3].actions
+
+
+def test_checked_pages_hold_a_result_to_the_price_in_the_goal(data):
+    episode = open_shop(data, pages="checked").start(Task(item="A2-1"), 0)
+    actions = ["search[tall mug]", "click[1]", "click[next result]"]
+    pages = [episode.step(action).observation.partition("\n")[0] for action in actions]
+    assert pages == ["Page 1", "Result 1 differs.", "Result 2 fits."]  # at $985.50, and at $100

@@ -225,6 +225,9 @@ def show_comparison(comparison: Json) -> None:
         for row in comparison["rows"]
     ]
     show_table(headings, rows, text_columns=3)
+    if any(row["regret"] for row in comparison["rows"]):
+        sums = [[row["name"], interval(row["total"]), interval(row["regret"])] for row in comparison["rows"]]
+        show_table(["Row", "Sum over episodes", "Regret"], sums)
     by_env = [
         [row["name"], label, _weight(own), interval(own["last_episode"]), interval(own["adaptation"], 2)]
         for row in comparison["rows"]

@@ -42,6 +42,7 @@ def _figures(folder: RunFolder, results: Json) -> dict[str, Any]:
     after, updates = results["after"], list(folder.rows(METRICS))
     entropies = [update["entropy"] for update in updates if update["entropy"] is not None]
     changes = [later - earlier for earlier, later in pairwise(entropies)]
+    total = after.get("total") or {}  # which format 1 lacks
     training_tokens = sum(update["tokens"] for update in updates)
     return {
         "folder": str(folder.path),
@@ -52,6 +53,8 @@ def _figures(folder: RunFolder, results: Json) -> dict[str, Any]:
         "success_rate": after["episodes"][-1]["success_rate"],
         "pass_at_k": after["episodes"][-1]["pass_at_k"],
         "adaptation": after["adaptation"],
+        "total": total.get("mean_reward"),
+        "regret": total.get("regret"),
         "entropy_fluctuation": pstdev(changes) if len(changes) > 1 else None,
         "seconds_per_update": fmean(sum(u["seconds"].values()) for u in updates) if updates else None,
         "tokens": training_tokens + after["tokens"],
@@ -116,7 +119,7 @@ def tabulate(rows: Sequence[Row], folders: Sequence[Mapping[int, RunFolder]], se
                 "memory": _memory(row.recipe.memory),
                 "once": row.once,
                 "stop_at_win": row.recipe.protocol.stop_at_win,
-                **{name: _interval(run[name] for run in runs) for name in _SCORES},
+                **{name: _interval(run[name] for run in runs) for name in (*_SCORES, "total", "regret")},
                 "over_first_row": _interval(
                     difference(_last(a["after"]), _last(b["after"])) for a, b in pairs.values()
                 ),

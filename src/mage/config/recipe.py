@@ -82,6 +82,8 @@ class Recipe(AgentSettings):
             raise ValueError("reflection.form=quote needs a local model: a chat endpoint cannot mask its replies")
         if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
             raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
+        if self.training.optimizer == "muon" and self.training.sharding == "fsdp":
+            raise ValueError("training.optimizer=muon needs whole matrices, which training.sharding=fsdp splits")
         if self.training.freeze_writer and self.player.model:
             raise ValueError("training.freeze_writer and player.model together leave nothing to train")
         return self

@@ -123,6 +123,8 @@ class LossSettings(Settings):
     """The same on reflections and merges."""
     forecast: NonNegativeFloat = 0.0
     """The weight of naming, at each action, the tokens just read and next observed."""
+    forecast_read: Fraction = 0.75
+    """The share of that weight on the tokens just read. The warm start takes it too."""
     average: Literal["calls", "tokens"] = "calls"
     """What the sum over tokens is divided by."""
 

@@ -22,12 +22,16 @@ _PLAYER_CALLS = 192  # in an update
 _QUOTED_SHARE = 0.6  # of the longest episode
 _WIDEST_QUOTER = 1024  # models up to about half a billion parameters
 _LEARNT_WITH = (
+    "memory.history_window",
     "memory.reflection_max_len",
     "memory.reflection_sees_memory",
     "model.lora_layers",
     "model.starter.head_width",
+    "model.starter.layers",
     "model.starter.sentences",
+    "model.starter.vocabulary",
     "model.starter.weight_scale",
+    "model.starter.width",
     "prompts.brief",
     "reflection.advice",
     "reflection.form",
@@ -186,7 +190,13 @@ def _writer_alone(recipe: Recipe, survey: Survey, quotes: bool, values: Values) 
     }
     if quotes:  # a reflection that held the whole episode would leave the writer nothing to learn
         cap = _clipped(_QUOTED_SHARE * survey.episode_words, 8, values["memory.reflection_max_len"])
-        own |= {"memory.reflection_max_len": cap, "warm_start.steps": 0, "reflection.advice": True}
+        own |= {
+            "memory.reflection_max_len": cap,
+            "warm_start.steps": 0,
+            "reflection.advice": True,  # a player may be unable to infer what to do from the facts
+            "memory.history_window": 1,  # or to tell which of two pieces of advice is newer
+            "loss.reflection_entropy": 0.1,
+        }
     return own
 
 

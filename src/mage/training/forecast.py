@@ -12,12 +12,12 @@ from collections.abc import Iterable
 
 from mage.agent.policy import Prompt, Record, Tokens
 from mage.algorithms.normaliser import OverRanks
+from mage.config.training import LossSettings
 from mage.models.local.model import LocalModel
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 
 _READ_TOKENS, _COMING_TOKENS = 64, 32  # the nearest on each side
-_READ_SHARE = 0.75
 
 
 def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dict[int, float]]:
@@ -34,9 +34,14 @@ def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dic
 
 
 def forecasts(
-    played: Iterable[MetaEpisode], model: LocalModel, weight: float, temperature: float, over_ranks: OverRanks = dict
+    played: Iterable[MetaEpisode],
+    model: LocalModel,
+    settings: LossSettings,
+    temperature: float,
+    over_ranks: OverRanks = dict,
 ) -> list[Example]:
-    """Each action adds `weight` times the mean surprise of those tokens. `over_ranks` adds up all ranks' totals."""
+    """Each action adds `loss.forecast` times the mean surprise of those tokens. `over_ranks` sums over ranks."""
+    weight, read_share = settings.forecast, settings.forecast_read
     if not weight:
         return []
     followed: Counter[tuple[Prompt, str]] = Counter()
@@ -47,7 +52,12 @@ def forecasts(
     tokens_of = {text: model.chat.tokens(f"\n{text}") for text in texts}
     # The rules are left out: a word that they mention would never count as rare.
     cases = [
-        (prompt, tokens_of[prompt.user][-_READ_TOKENS:], tokens_of[observation][:_COMING_TOKENS], count)
+        (
+            prompt,
+            tokens_of[prompt.user][-_READ_TOKENS:] if read_share else (),
+            tokens_of[observation][:_COMING_TOKENS],
+            count,
+        )
         for (prompt, observation), count in followed.items()
         if model.fits(prompt)
     ]
@@ -60,7 +70,7 @@ def forecasts(
     bags: dict[Tokens, dict[int, float]] = {}
     for prompt, before, after, count in cases:
         bag = bags.setdefault(model.chat.encode(prompt).ids, {})
-        sides = ((read_weights[before], _READ_SHARE), (coming_weights[after], 1 - _READ_SHARE))
+        sides = ((read_weights[before], read_share), (coming_weights[after], 1 - read_share))
         for tokens, share in sides:
             for token, part in tokens.items():
                 bag[token] = bag.get(token, 0.0) + weight * share * count * part

@@ -184,7 +184,7 @@ class Trainer:
         settings, cluster = self.settings, self.cluster
         reward_scale = self.mixture.first.settings.protocol.reward_scale
         with self.learner.all_or_nothing(), _restored_on_failure(self.credit, self.normaliser, self.loss):
-            extra = forecasts(played, self.model, settings.loss.forecast, settings.sampling.temperature, cluster.total)
+            extra = forecasts(played, self.model, settings.loss, settings.sampling.temperature, cluster.total)
             assign_advantages(played, self.credit, self.normaliser, reward_scale, cluster.total)
             totals = cluster.total(tally_play(played, self.mixture, settings.credit.env_scales))
             totals.update(learn(self.learner, self.loss, played, settings, self.update + 1, extra))

@@ -64,7 +64,9 @@ def corpus(mixture: Mixture, settings: LearningSettings) -> Iterator[str]:
 def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: LearningSettings) -> Iterator[float]:
     """Take each step, and yield its loss."""
     settings, cluster, demonstrations = learning.warm_start, learner.cluster, Demonstrations(mixture, learning, model)
-    forecast = learning.loss.forecast if settings.forecast is None else settings.forecast
+    loss = (
+        learning.loss if settings.forecast is None else learning.loss.model_copy(update={"forecast": settings.forecast})
+    )
     for step in range(settings.steps):
         played = demonstrations.play(step, settings.batch_size, cluster.share)
         calls = _shown(played, learning)
@@ -81,7 +83,7 @@ def warm_start(mixture: Mixture, model: LocalModel, learner: Learner, learning: 
             examples.append(Example(record, kind is Kind.ACTION, count))
         if not (tokens := sum(cluster.gather(sum(example.count * len(example.trained) for example in examples)))):
             raise InputError("No demonstration fits the model's context. Raise model.context_tokens.")
-        examples += forecasts(played, model, forecast, 1.0, cluster.total)
+        examples += forecasts(played, model, loss, 1.0, cluster.total)
         rate = settings.learning_rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / settings.steps))
         yield learner.step(examples, Imitation(), tokens, rate)["loss"]
     learner.reset_optimizer()

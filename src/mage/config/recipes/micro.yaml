@@ -1,5 +1,4 @@
 description: Squad combat against five hidden enemy styles, for the starter model on a CPU.
-derive: false
 env:
   name: micro
   order_seconds: 5
@@ -7,15 +6,22 @@ env:
 population:
   mix: {rusher: 1, sniper: 1, kiter: 1, turtle: 1, flanker: 1}
 memory:
-  reflection_max_len: 16
+  history_window: 1
+  reflection_max_len: 12
+model:
+  starter: {sentences: 24}
 warm_start:
-  steps: 200
+  reflect_hook: false
+  quotes: last
 training:
-  updates: 160
-  groups: 16
-  batch_size: 8
-  learning_rate: 1.0e-3
-credit:
-  step_gamma: 1
+  updates: 60
+  groups: 12
+  batch_size: 4
+  overrun: 0
+  optimizer: muon
+  learning_rate: 0.006
 loss:
   action_entropy: 0.15
+  forecast: 0.3
+guard:
+  every: 0

@@ -1,26 +1,28 @@
-description: One-box Sokoban rooms, seen in part, for the starter model on a CPU.
+description: Two-box Sokoban rooms, seen in part, for the starter model on a CPU.
 derive: false
 env:
   name: sokoban
-  boxes: 1
-  min_moves: 3
-  max_moves: 6
+  max_moves: 9
   moves_per_turn: 1
   compass: true
 model:
-  starter: {layers: 3, width: 64}
+  starter: {layers: 3, width: 64, head_width: 16, weight_scale: 1, sentences: 48}
 memory:
   reflection_max_len: 16
-  step_window: 6  # all of a generated room; it bounds the prompt in long levels from a file
+  step_window: 0
 warm_start:
-  steps: 400
+  steps: 200
+  learning_rate: 0.008
 training:
-  updates: 120
-  groups: 24
+  updates: 100
+  groups: 20
   batch_size: 4
-  learning_rate: 5.0e-4
+  optimizer: muon
+  learning_rate: 0.003
 credit:
   step_gamma: 1
   normalize: global
 loss:
-  action_entropy: 0.05
+  action_entropy: 0.03
+guard:
+  every: 0

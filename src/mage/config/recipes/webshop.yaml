@@ -1,35 +1,37 @@
-description: WebShop on short pages, with the starter model on a CPU. Set env.data for the real catalogue.
-derive: false
+description: WebShop on checked pages, with the starter model on a CPU. Set env.data for the real catalogue.
 episodes: 5
 env:
   name: webshop
-  pages: compact
-  results_per_page: 5
+  pages: checked
   text_words: 1
-  option_values: 1
   goals_per_product: 4
-  max_turns: 8
   reward: success
 memory:
-  history_window: 4
-  reflection_max_len: 24
-actions:
-  max_tokens: 16
+  history_window: 2
+  reflection_max_len: 10
+  step_window: 1
+prompts:
+  observation_max_chars: 64  # only the goal is longer, and the pages do its matching
 model:
-  starter: {layers: 2, width: 64, vocabulary: 2048}
+  starter: {sentences: 0}
 warm_start:
-  steps: 400
-  batch_size: 6
+  steps: 300
+  batch_size: 12
+  learning_rate: 0.006
+  reflect_hook: false
+  quotes: last
 training:
-  updates: 60
-  groups: 12
+  updates: 100
+  groups: 24
   batch_size: 4
-  learning_rate: 3.0e-4
-  checkpoint_every: 20
+  overrun: 0
+  epochs: 1
+  optimizer: muon
+  learning_rate: 0.002
+credit:
+  traj_gamma: 0.3
 loss:
-  action_entropy: 0.01
+  action_entropy: 0.02
+  forecast: 0
 guard:
-  every: 30
-  samples: 64
-eval:
-  samples: 193
+  every: 0

@@ -30,7 +30,8 @@ class Errand(Episode):
         self._places = {str(n): place for n, place in enumerate(sorted(shuffled, key=world.with_doors.__contains__), 1)}
         self._count = len(self._places)
         for label, kind in (("goal", self._destination), ("tool", tool)):
-            self._places |= {label: place for place in reversed(world.places) if kind_of(place) == kind}
+            if first := next((place for place in world.places if kind_of(place) == kind), None):
+                self._places[label] = first
         self._here, self._delivered = "", set[str]()
         self._seen: list[str] = []
         self._done: list[str] = []
@@ -95,9 +96,7 @@ class Errand(Episode):
         again = [place for word, place in seen if word in ("Lamp", "Objects") and last_word[place] == word]
         sighted = [place for word, place in noted if word.startswith(wanted) and place not in visited]
         sighted += [place for place in again if last_word[place].startswith(wanted) and place != self._here]
-        if visited:
-            following = int(visited[-1]) + 1
-        else:
-            following = int(noted[-1][1]) + (noted[-1][0] != "Shut") if noted else 1
+        resumed = int(noted[-1][1]) + (noted[-1][0] != "Shut") if noted else 1
+        following = int(visited[-1]) + 1 if visited else resumed
         onward = (str((following + step - 1) % self._count + 1) for step in range(self._count))
         return next(place for place in (*sighted, *onward) if place in self.operators)

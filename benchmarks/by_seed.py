@@ -1,0 +1,119 @@
+"""Train a recipe on several seeds, and print each one's scores. Some environments have a second table of their own."""
+
+from dataclasses import replace
+from statistics import fmean
+
+import bandit_exact
+import rrps_rank
+from figures import arguments, mean_of, plus_minus, print_table, results, trained
+
+import mage
+from mage.evaluation.controls import play_side_by_side
+from mage.evaluation.scores import paired_gain
+from mage.evaluation.suite import Suite
+from mage.rollout.schedule import task_seed
+from mage.runs.assembly import open_runner
+from mage.runs.folder import RunFolder, read_config
+from mage.runs.policies import stored_agent
+
+NUMBERINGS = 20
+SEATS = ("first", "second")
+
+
+def before_rl(run):
+    return RunFolder(run).checkpoint(0).path
+
+
+def scores(runs):
+    def row(seed, found):
+        episodes, gains = found["after"]["episodes"], found["gain_over"]
+        yield from (seed, f"{found['before']['episodes'][-1]['mean_reward']:.3f}", f"{episodes[0]['mean_reward']:.3f}")
+        yield plus_minus(episodes[-1]["mean_reward"], episodes[-1]["ci95"])
+        yield from (plus_minus(*gains[name]["reward"].values()) for name in gains)
+        yield from [f"{found['after']['adaptation']:.3f}"] * has_ceiling
+
+    first = results(runs[0])
+    has_ceiling = first["after"]["adaptation"] is not None
+    over = [f"Over `{name}`" if name != "before" else "Over before RL" for name in first["gain_over"]]
+    headings = ["Seed", "Before RL", "First episode", "Last episode", *over, *["Adaptation"] * has_ceiling]
+    print_table(headings, (row(seed, results(run)) for seed, run in enumerate(runs)))
+
+
+def totals(runs):
+    def row(seed, found):
+        before, after = (found[when]["total"] for when in ("before", "after"))
+        yield from (seed, *(plus_minus(total["mean_reward"], total["ci95"], 2) for total in (before, after)))
+        yield from (plus_minus(total["regret"], total["regret_ci95"], 2) for total in (before, after))
+
+    headings = ["Seed", "Total before RL", "Total", "Regret before RL", "Regret"]
+    print_table(headings, (row(seed, results(run)) for seed, run in enumerate(runs)))
+
+
+def bandit(runs):
+    totals(runs)
+    if read_config(runs[0])[0].episodes <= bandit_exact.MOST_PULLS:
+        exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
+        rows = [(seed, *(f"{total:.3f}" for total in pair)) for seed, pair in enumerate(exact)]
+        print_table(
+            ["Seed", "Exact total before RL", "Exact total"], [*rows, ("Mean", *map(mean_of, zip(*exact, strict=True)))]
+        )
+
+
+def rrps(runs):
+    rrps_rank.print_ranks(runs, matches=2, kept=runs[0].parent / "bots.json")
+
+
+def tictactoe(runs):
+    """Losses in 500 games a seat against the held-out search, by episode."""
+    settings = {"eval.mix": {"mcts-1000": 1}, "eval.episodes": 5, "eval.samples": 1000}
+
+    def row(seed, run):
+        by_seat = mage.evaluate(None, settings, checkpoint=run)["by_seat"]
+        return seed, *(", ".join(str(round(e["loss_rate"] * e["count"])) for e in by_seat[seat]) for seat in SEATS)
+
+    print_table(["Seed", "Losses moving first", "Losses moving second"], map(row, range(len(runs)), runs))
+
+
+def webshop(runs):
+    def row(seed, run):
+        episodes = results(run)["after"]["episodes"]
+        shares = (e["statistics"]["exploratory_share"] for e in episodes)
+        return seed, ", ".join(f"{e['success_rate']:.3f}" for e in episodes), ", ".join(f"{s:.3f}" for s in shares)
+
+    print_table(["Seed", "Success by episode", "Share of exploratory turns"], map(row, range(len(runs)), runs))
+
+
+def alfworld(runs):
+    """One numbering of a game's places is mostly luck. So each game is played under many, and counts once."""
+
+    def by_game(played):
+        wins = [meta.episodes[-1].reward for meta in played]
+        return [fmean(wins[start : start + NUMBERINGS]) for start in range(0, len(wins), NUMBERINGS)]
+
+    def row(seed, run):
+        after, before = (runner.play(games, stored_agent(each).load().at(0)) for each in (run, before_rl(run)))
+        controls = play_side_by_side(runner, stored_agent(run).load().at(0), after, ["no-memory", "swapped"])
+        own, *others = map(by_game, (after, before, controls["no-memory"], controls["swapped"]))
+        return seed, mean_of(others[0]), mean_of(own), *(plus_minus(*paired_gain(own, o).values()) for o in others)
+
+    recipe = read_config(runs[0])[0]
+    with open_runner(recipe) as runner:
+        games = [
+            replace(
+                game, tasks=[replace(task, seed=task_seed("test", number)) for task in game.tasks], chance_key=number
+            )
+            for index, game in enumerate(Suite(runner, recipe.eval).assignments)
+            for number in range(index * NUMBERINGS, (index + 1) * NUMBERINGS)
+        ]
+        headings = ["Seed", "Before RL", "Last episode", "Over before RL", "Over `no-memory`", "Over `swapped`"]
+        print_table(headings, map(row, range(len(runs)), runs))
+
+
+OWN_TABLES = {"mdp": totals} | {table.__name__: table for table in (alfworld, bandit, rrps, tictactoe, webshop)}
+
+if __name__ == "__main__":
+    asked = arguments(__doc__, "recipe")
+    finished = trained(asked.recipe, asked.overrides, asked.out, range(asked.seeds))
+    scores(finished)
+    if own_table := OWN_TABLES.get(read_config(finished[0])[0].env_names[0]):
+        own_table(finished)

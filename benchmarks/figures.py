@@ -1,0 +1,55 @@
+"""What the scripts behind docs/results.md share: runs that are trained once, and Markdown tables."""
+
+import argparse
+import json
+from pathlib import Path
+from statistics import fmean
+
+import mage
+from mage.config.loading import parse_overrides
+from mage.evaluation.scores import half_width
+
+
+def arguments(description, *names, seeds=3):
+    """`names` are positional, and `KEY=VALUE` overrides follow them."""
+    parser = argparse.ArgumentParser(description=description)
+    for name in names:
+        parser.add_argument(name)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--seeds", type=int, default=seeds, help="They count from 0.")
+    parser.add_argument("--out", type=Path, required=True, help="Finished runs that are here are not run again.")
+    parsed = parser.parse_intermixed_args()
+    parsed.overrides = parse_overrides(parsed.overrides)
+    return parsed
+
+
+def trained(recipe, overrides, folder, seeds):
+    runs = [folder / f"seed-{seed}" for seed in seeds]
+    for seed, run in zip(seeds, runs, strict=True):
+        if not (run / "results.json").exists():
+            mage.train(recipe, overrides | {"seed": seed}, out=run, resume=run.exists())
+    return runs
+
+
+def results(run):
+    return json.loads((run / "results.json").read_bytes())
+
+
+def updates_of(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_bytes().splitlines()]
+
+
+def plus_minus(value, width, digits=3):
+    return f"{value:.{digits}f}" + (f" ± {width:.{digits}f}" if width else "")
+
+
+def mean_of(values, digits=3):
+    """With Student's 95% interval."""
+    values = list(values)
+    return plus_minus(fmean(values), half_width(values), digits)
+
+
+def print_table(headings, rows):
+    print("", f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", sep="\n")
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
