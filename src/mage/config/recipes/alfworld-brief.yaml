@@ -10,7 +10,7 @@ warm_start:
   learning_rate: 0.006
   quotes: last
 training:
-  updates: 200
+  updates: 160
   groups: 16
   batch_size: 6
   overrun: 0
@@ -20,7 +20,8 @@ training:
 credit:
   traj_gamma: 0.3
 loss:
-  action_entropy: 0.01
+  action_entropy: 0
+  action_kl: 0.05  # keeps the orderly search of the warm start
   reflection_entropy: 0.02
   forecast: 0
 guard:

@@ -4,10 +4,27 @@ env:
 episodes: 10
 memory:
   history_window: 9
-  reflection_max_len: 128  # room for a whole episode
+  reflection_max_len: 160  # room for a whole episode
+warm_start:
+  steps: 30
+  batch_size: 4
 training:
+  updates: 40
+  groups: 6
   overrun: 0
-credit:
-  rule: sum
+  epochs: 1
+  optimizer: muon
+  learning_rate: 0.006
+  freeze_writer: true
+credit:  # in place of `rule: sum`: a door hardly changes which rooms come later
+  reward: cumulative
+  step_gamma: 0
+  traj_gamma: 0
+loss:
+  action_entropy: 0.1
+  forecast: 0
+guard:
+  every: 0
 eval:
-  samples: 200
+  samples: 100
+  controls: false

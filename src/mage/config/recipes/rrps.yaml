@@ -1,12 +1,39 @@
 description: Repeated rock-paper-scissors. It trains against 33 RoShamBo bots, and plays 1,000 throws against all 43.
 env:
   name: rrps
-episodes: 4  # training plays the first blocks of a match
+  block: 20
+episodes: 3  # training plays the first blocks of a match
+memory:
+  history_window: 1
+  reflection_max_len: 320  # room for a whole block
+warm_start:  # random play, from which it learns to foresee a bot's next throw
+  steps: 550
+  batch_size: 16
+  learning_rate: 0.008
+  forecast: 8
+training:
+  updates: 100
+  groups: 16
+  batch_size: 2
+  overrun: 0
+  epochs: 1
+  optimizer: muon
+  learning_rate: 0.003
+  freeze_writer: true
 credit:
   reward: cumulative
-  step_gamma: 0.5
+  step_gamma: 0
+  traj_gamma: 0
+loss:
+  action_entropy: 0.1
+  entropy_decay_fraction: 0  # with less, the bots that remember a whole match exploit it
+  forecast: 2
+  forecast_read: 0
+guard:
+  every: 0
 eval:
-  episodes: 100
+  episodes: 50
   mix: {training: 33, held_out: 10}  # the same weight for every bot
   samples: 43
   temperature: 1  # the stronger bots predict any agent that never draws lots
+  controls: false
