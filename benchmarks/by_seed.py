@@ -17,6 +17,7 @@ from mage.runs.folder import RunFolder, read_config
 from mage.runs.policies import stored_agent
 
 NUMBERINGS = 20
+MORE_PULLS = {"eval.episodes": 100, "eval.samples": 400}
 SEATS = ("first", "second")
 
 
@@ -50,7 +51,13 @@ def totals(runs):
 
 
 def bandit(runs):
+    def longer(seed, run):
+        before, after = (mage.evaluate(None, MORE_PULLS, checkpoint=agent)["total"] for agent in (before_rl(run), run))
+        yield from (seed, *(plus_minus(total["mean_reward"], total["ci95"], 1) for total in (before, after)))
+        yield plus_minus(after["regret"], after["regret_ci95"], 1)
+
     totals(runs)
+    print_table(["Seed", "Total of 100 pulls before RL", "Total", "Regret"], map(longer, range(len(runs)), runs))
     if read_config(runs[0])[0].episodes <= bandit_exact.MOST_PULLS:
         exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
         rows = [(seed, *(f"{total:.3f}" for total in pair)) for seed, pair in enumerate(exact)]

@@ -32,7 +32,7 @@ def main():
         writers = [scored(folder / run.name, None, acts, run) for run in runs]
         rows = []
         for number, (name, own) in enumerate(ALONE.items()):
-            alone = scored(folder / f"alone-{number}", asked.environment, acts | own)
+            alone = scored(folder / f"alone-{number}", asked.environment, asked.overrides | acts | own)
             gains = (paired_gain(writer["last_rewards"], alone["last_rewards"]) for writer in writers)
             rows.append((name, reward(alone), " / ".join(plus_minus(*gain.values(), 2) for gain in gains)))
         if player == PLAYER:

@@ -268,3 +268,10 @@ def test_checked_pages_hold_a_result_to_the_price_in_the_goal(data):
     actions = ["search[tall mug]", "click[1]", "click[next result]"]
     pages = [episode.step(action).observation.partition("\n")[0] for action in actions]
     assert pages == ["Page 1", "Result 1 differs.", "Result 2 fits."]  # at $985.50, and at $100
+
+
+def test_checked_pages_do_not_take_a_value_for_the_start_of_a_longer_one(data):
+    shorter = {**MUG, "asin": "A4", "customization_options": {"Size": [{"value": "S"}], "Color": [{"value": "Red"}]}}
+    (data / "items_shuffle.json").write_text(json.dumps([MUG, shorter]))
+    _, steps = visit(data, "click[search goal]", "click[1]", "click[next result]", pages="checked")
+    assert sorted(step.observation.split()[2] for step in steps[2:]) == ["differs.", "fits."]

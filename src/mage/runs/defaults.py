@@ -193,8 +193,9 @@ def _writer_alone(recipe: Recipe, survey: Survey, quotes: bool, values: Values) 
         own |= {
             "memory.reflection_max_len": cap,
             "warm_start.steps": 0,
-            "reflection.advice": True,  # a player may be unable to infer what to do from the facts
-            "memory.history_window": 1,  # or to tell which of two pieces of advice is newer
+            # A player may be unable to infer what to do from the facts, or to tell which advice is newer.
+            "reflection.advice": recipe.warm_start.quotes != "last",  # which would show nothing but advice
+            "memory.history_window": 1,
             "loss.reflection_entropy": 0.1,
         }
     return own

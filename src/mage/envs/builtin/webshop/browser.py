@@ -76,7 +76,9 @@ class Browser:
     def fits(self, product: Product) -> bool:
         """Whether it has the options that the goal's text names, and its lowest listed price is within the limit."""
         goal, limit = self.goal.lower(), self.goal.partition(PRICE_CLAUSE)[2].removesuffix(" dollars")
-        offered = sum(any(f"{name}: {value}" in goal for value in values) for name, values in product.options.items())
+        clauses = f"{goal}, and "  # so that a value is not taken for the start of a longer one
+        options = product.options.items()
+        offered = sum(any(f"{name}: {value}, and " in clauses for value in values) for name, values in options)
         lowest = float(product.price_tag.split()[0].removeprefix("$"))
         return offered >= len(_NAMED_OPTION.findall(goal)) and lowest <= float(limit or "inf")
 
