@@ -18,11 +18,16 @@ from mage.runs.policies import stored_agent
 
 NUMBERINGS = 20
 MORE_PULLS = {"eval.episodes": 100, "eval.samples": 400}
+_COLUMNS = (("before", -1), ("after", 0), ("after", -1))
 SEATS = ("first", "second")
 
 
 def before_rl(run):
     return RunFolder(run).checkpoint(0).path
+
+
+def seed_of(run):
+    return read_config(run)[0].seed
 
 
 def scores(runs):
@@ -31,13 +36,17 @@ def scores(runs):
         yield from (seed, f"{found['before']['episodes'][-1]['mean_reward']:.3f}", f"{episodes[0]['mean_reward']:.3f}")
         yield plus_minus(episodes[-1]["mean_reward"], episodes[-1]["ci95"])
         yield from (plus_minus(*gains[name]["reward"].values()) for name in gains)
-        yield from [f"{found['after']['adaptation']:.3f}"] * has_ceiling
+        if has_ceiling:
+            yield f"{found['after']['adaptation']:.3f}"
 
     first = results(runs[0])
     has_ceiling = first["after"]["adaptation"] is not None
     over = [f"Over `{name}`" if name != "before" else "Over before RL" for name in first["gain_over"]]
     headings = ["Seed", "Before RL", "First episode", "Last episode", *over, *["Adaptation"] * has_ceiling]
-    print_table(headings, (row(seed, results(run)) for seed, run in enumerate(runs)))
+    found = [results(run) for run in runs]
+    gains = (mean_of(each["gain_over"][name]["reward"]["gain"] for each in found) for name in first["gain_over"])
+    means = (mean_of(each[when]["episodes"][at]["mean_reward"] for each in found) for when, at in _COLUMNS)
+    print_table(headings, [*map(row, map(seed_of, runs), found), ("Across seeds", *means, *gains)])
 
 
 def totals(runs):
@@ -57,7 +66,7 @@ def bandit(runs):
         yield plus_minus(after["regret"], after["regret_ci95"], 1)
 
     totals(runs)
-    print_table(["Seed", "Total of 100 pulls before RL", "Total", "Regret"], map(longer, range(len(runs)), runs))
+    print_table(["Seed", "Total of 100 pulls before RL", "Total", "Regret"], map(longer, map(seed_of, runs), runs))
     if read_config(runs[0])[0].episodes <= bandit_exact.MOST_PULLS:
         exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
         rows = [(seed, *(f"{total:.3f}" for total in pair)) for seed, pair in enumerate(exact)]
@@ -78,7 +87,7 @@ def tictactoe(runs):
         by_seat = mage.evaluate(None, settings, checkpoint=run)["by_seat"]
         return seed, *(", ".join(str(round(e["loss_rate"] * e["count"])) for e in by_seat[seat]) for seat in SEATS)
 
-    print_table(["Seed", "Losses moving first", "Losses moving second"], map(row, range(len(runs)), runs))
+    print_table(["Seed", "Losses moving first", "Losses moving second"], map(row, map(seed_of, runs), runs))
 
 
 def webshop(runs):
@@ -87,7 +96,7 @@ def webshop(runs):
         shares = (e["statistics"]["exploratory_share"] for e in episodes)
         return seed, ", ".join(f"{e['success_rate']:.3f}" for e in episodes), ", ".join(f"{s:.3f}" for s in shares)
 
-    print_table(["Seed", "Success by episode", "Share of exploratory turns"], map(row, range(len(runs)), runs))
+    print_table(["Seed", "Success by episode", "Share of exploratory turns"], map(row, map(seed_of, runs), runs))
 
 
 def alfworld(runs):
@@ -113,14 +122,15 @@ def alfworld(runs):
             for number in range(index * NUMBERINGS, (index + 1) * NUMBERINGS)
         ]
         headings = ["Seed", "Before RL", "Last episode", "Over before RL", "Over `no-memory`", "Over `swapped`"]
-        print_table(headings, map(row, range(len(runs)), runs))
+        print_table(headings, map(row, map(seed_of, runs), runs))
 
 
 OWN_TABLES = {"mdp": totals} | {table.__name__: table for table in (alfworld, bandit, rrps, tictactoe, webshop)}
 
 if __name__ == "__main__":
     asked = arguments(__doc__, "recipe")
-    finished = trained(asked.recipe, asked.overrides, asked.out, range(asked.seeds))
+    start = asked.overrides.get("seed", 0)
+    finished = trained(asked.recipe, asked.overrides, asked.out, range(start, start + asked.seeds))
     scores(finished)
     if own_table := OWN_TABLES.get(read_config(finished[0])[0].env_names[0]):
         own_table(finished)

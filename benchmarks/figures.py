@@ -16,7 +16,7 @@ def arguments(description, *names, seeds=3):
     for name in names:
         parser.add_argument(name)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--seeds", type=int, default=seeds, help="They count from 0.")
+    parser.add_argument("--seeds", type=int, default=seeds, help="They count from 0, or in by_seed.py from `seed=`.")
     parser.add_argument("--out", type=Path, required=True, help="Finished runs that are here are not run again.")
     parsed = parser.parse_intermixed_args()
     parsed.overrides = parse_overrides(parsed.overrides)

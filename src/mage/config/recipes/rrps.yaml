@@ -7,12 +7,12 @@ memory:
   history_window: 1
   reflection_max_len: 320  # room for a whole block
 warm_start:  # random play, from which it learns to foresee a bot's next throw
-  steps: 550
+  steps: 450
   batch_size: 16
   learning_rate: 0.008
   forecast: 8
 training:
-  updates: 100
+  updates: 80
   groups: 16
   batch_size: 2
   overrun: 0

@@ -3,25 +3,26 @@ episodes: 5
 env:
   name: webshop
   pages: checked
+  results_per_page: 25
   text_words: 1
   goals_per_product: 4
   reward: success
 memory:
-  history_window: 2
+  history_window: 4
   reflection_max_len: 10
   step_window: 1
 prompts:
   observation_max_chars: 64  # only the goal is longer, and the pages do its matching
 model:
-  starter: {sentences: 0}
+  starter: {sentences: 16}
 warm_start:
   steps: 300
-  batch_size: 12
+  batch_size: 16
   learning_rate: 0.006
   reflect_hook: false
   quotes: last
 training:
-  updates: 100
+  updates: 60
   groups: 24
   batch_size: 4
   overrun: 0

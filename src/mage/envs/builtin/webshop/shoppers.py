@@ -22,7 +22,8 @@ from mage.envs.builtin.webshop.score import option_hits
 
 # The demonstrator sometimes strays, so that a warm-started model still explores.
 _SKIP_RESULT, _READ_FEATURES, _HEED_CHECK = 0.15, 0.1, 0.25
-_VERDICT = re.compile(r"(?:because r|R)esult (\d{1,2}) (matched|fell short)")
+_VERDICT = re.compile(r"because result (\d{1,2}) (matched|fell short)")
+_CHECK = re.compile(r"[Rr]esult (\d{1,2}) (matched|fits|fell short|differs)")
 
 
 def _click(label: str) -> str:
@@ -53,15 +54,25 @@ def reflect(place: Place, won: bool) -> str:
     return f"I lost because result {rank} fell short, so I should try another."
 
 
+def _first_to_check(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> int:
+    """It goes down the results in order, so those before the furthest that it knows of are ruled out."""
+    reached = [int(rank) - (word in ("matched", "fits")) for rank, word in _CHECK.findall(" ".join(reflections))]
+    if not reached and rng.random() < _SKIP_RESULT:
+        return rng.choice(browser.shown_results(place) or [0])
+    return max(reached, default=0) % len(place.results)
+
+
 def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> str:
     """Search for the goal, and buy the result that won before, or else the best one that has not failed."""
+    if browser.checked and place.results and not place.product:
+        return _open_result(browser, place, _first_to_check(browser, place, reflections, rng))
     verdicts = {int(rank) - 1: word == "matched" for rank, word in _VERDICT.findall(" ".join(reflections))}
     winners = [index for index, won in verdicts.items() if won and index < len(place.results)]
     if place.section:
         return _click(PREVIOUS)
     if place.product:
         differs = browser.checked and not browser.fits(place.product)
-        if differs and not (winners or place.chosen) and place.rank < len(place.results) and rng.random() < _HEED_CHECK:
+        if differs and not place.chosen and place.rank < len(place.results) and rng.random() < _HEED_CHECK:
             return _click(NEXT_RESULT)
         if not winners and not place.chosen and rng.random() < _READ_FEATURES:
             return _click("Features")
@@ -72,8 +83,6 @@ def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng:
         return _click(SUGGESTIONS[0]) if browser.compact and not place.query else f"search[{browser.request}]"
     if winners:
         return _open_result(browser, place, winners[-1])
-    if browser.checked:  # it may have passed over the results before those that it bought
-        return _open_result(browser, place, (max(verdicts, default=-1) + 1) % len(place.results))
     shown = browser.shown_results(place)
     untried = [index for index in range(shown.start, len(place.results)) if index not in verdicts] or [0]
     others = [index for index in untried[1:] if index in shown]
