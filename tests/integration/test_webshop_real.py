@@ -113,7 +113,7 @@ def test_the_expert_wins_every_reachable_test_goal(shop):
     [
         ({}, [105, 143, 158, 163, 166]),
         ({"pages": "compact", "results_per_page": 5, "option_values": 1, "max_turns": 8}, [104, 138, 153, 162, 167]),
-        ({"pages": "checked"}, []),
+        ({"pages": "checked", "results_per_page": 25}, [108, 131, 138, 141, 142]),
     ],
 )
 def test_the_demonstrator_is_as_competent_as_documented(pages, wins):
