@@ -198,7 +198,7 @@ def agrees_with_textworld(house, brief, name, seed):
                 or (operator in OPERATORS and kind_of(re.findall(r"[a-z]+ \d+", command)[0]) in kinds)
             }
             assert {command_for(each, commands) for each in world.applicable(ours._state)} == ours_to_know
-            label = ours.demonstrate([], rng) if rng.random() < 0.85 else rng.choice(sorted(ours.operators))
+            label = (rng.random() < 0.85 and ours.demonstrate([], rng)) or rng.choice(sorted(ours.operators))
             theirs, own = real.step(command_for(ours.operators[label], commands)), ours.step(label)
             assert theirs.valid and theirs.ending == own.ending
             if own.ending:

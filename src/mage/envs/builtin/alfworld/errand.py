@@ -77,7 +77,7 @@ class Errand(Episode):
         step = self._show(_DONE.get(label))
         return Step(step.observation, reward=1.0, ending=Ending.WIN) if self._world.is_won(self._state) else step
 
-    def demonstrate(self, reflections: Sequence[str], rng: Random) -> str:
+    def demonstrate(self, reflections: Sequence[str], rng: Random) -> str | None:
         """Go where its notes saw what it needs. Otherwise search in order, on from the last place that they name."""
         offered, done = self.operators, self._done
         if done.count("take") == done.count("put"):
@@ -85,7 +85,7 @@ class Errand(Episode):
         if self._lamp:
             return "switch" if "switch" in offered else self._seek("Lamp", reflections)
         wanted, place = ("treat", "tool") if self._treatment and "treat" not in done else ("put", "goal")
-        return wanted if wanted in offered else "open" if self._here == place and "open" in offered else place
+        return next((label for label in (wanted, place, "open") if label in offered), None)
 
     def _seek(self, wanted: str, reflections: Sequence[str]) -> str:
         if "open" in self.operators and self._here.isdigit():

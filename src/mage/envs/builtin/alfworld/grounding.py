@@ -63,6 +63,8 @@ def ground(game: GameFile, kinds: Collection[str]) -> dict[str, Any]:
     operators = []
     for action in sorted(actions, key=lambda action: action.name):
         name, *arguments = action.name.strip("()").split()
+        if not action.del_effects and all(atom in action.precondition for _, atom in action.add_effects):
+            continue  # the planner drops what can change nothing, such as going where one is
         if name in OPERATORS and all(kind_of(names[each]) in kinds for each in objects.intersection(arguments)):
             effects = [
                 [[condition(when), number(atom)] for when, atom in part]
