@@ -39,11 +39,11 @@ def scores(runs):
         if has_ceiling:
             yield f"{found['after']['adaptation']:.3f}"
 
-    first = results(runs[0])
+    found = [results(run) for run in runs]
+    first = found[0]
     has_ceiling = first["after"]["adaptation"] is not None
     over = [f"Over `{name}`" if name != "before" else "Over before RL" for name in first["gain_over"]]
     headings = ["Seed", "Before RL", "First episode", "Last episode", *over, *["Adaptation"] * has_ceiling]
-    found = [results(run) for run in runs]
     gains = (mean_of(each["gain_over"][name]["reward"]["gain"] for each in found) for name in first["gain_over"])
     means = (mean_of(each[when]["episodes"][at]["mean_reward"] for each in found) for when, at in _COLUMNS)
     print_table(headings, [*map(row, map(seed_of, runs), found), ("Across seeds", *means, *gains)])

@@ -1,13 +1,13 @@
 """What the scripts behind docs/results.md share: runs that are trained once, and Markdown tables."""
 
 import argparse
-import json
 from pathlib import Path
 from statistics import fmean
 
 import mage
 from mage.config.loading import parse_overrides
 from mage.evaluation.scores import half_width
+from mage.runs.folder import METRICS, RESULTS, RunFolder
 
 
 def arguments(description, *names, seeds=3):
@@ -26,17 +26,17 @@ def arguments(description, *names, seeds=3):
 def trained(recipe, overrides, folder, seeds):
     runs = [folder / f"seed-{seed}" for seed in seeds]
     for seed, run in zip(seeds, runs, strict=True):
-        if not (run / "results.json").exists():
+        if not (run / RESULTS).exists():
             mage.train(recipe, overrides | {"seed": seed}, out=run, resume=run.exists())
     return runs
 
 
 def results(run):
-    return json.loads((run / "results.json").read_bytes())
+    return RunFolder(run).results()
 
 
 def updates_of(run):
-    return [json.loads(line) for line in (run / "metrics.jsonl").read_bytes().splitlines()]
+    return list(RunFolder(run).rows(METRICS))
 
 
 def plus_minus(value, width, digits=3):

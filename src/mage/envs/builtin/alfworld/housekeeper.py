@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mage.envs.builtin.alfworld.games import Chore
 from mage.envs.builtin.alfworld.session import View
-from mage.envs.builtin.alfworld.world import TREATMENTS, kind_of
+from mage.envs.builtin.alfworld.world import GO, OPEN, PUT, SWITCH, TAKE, TREATMENTS, kind_of
 
 Places = Mapping[str, str]
 """The receptacle that holds each object."""
@@ -42,15 +42,15 @@ class Housekeeper:
     def observe(self, command: str, view: View) -> None:
         operator, names = self._view.commands[command], _NAME.findall(command)
         self._view = view
-        if operator in ("gotolocation", "openobject") and names:
+        if operator in (GO, OPEN) and names:
             self._searched.append(names[0])
             for thing in _NAME.findall(view.text):
                 if kind_of(thing) in (self._object, self._lamp):
                     self._seen[thing] = names[0]
                     self._found.setdefault(thing, names[0])
-        elif operator == "pickupobject":
+        elif operator == TAKE:
             self._held = names[0]
-        elif operator == "putobject":
+        elif operator == PUT:
             self._held, self._moved[names[0]] = None, names[1]
         elif self._treatment and operator == self._treatment[0]:
             self._treated.add(names[0])
@@ -84,7 +84,7 @@ class Housekeeper:
         return None
 
     def _reach(self, places: Iterable[str]) -> str | None:
-        steps = (self._command("openobject", place) or self._command("gotolocation", place) for place in places)
+        steps = (self._command(OPEN, place) or self._command(GO, place) for place in places)
         return next(filter(None, steps), None)
 
     def _pending(self, thing: str) -> bool:
@@ -94,7 +94,7 @@ class Housekeeper:
     def _seek(self, kind: str, places: Places, order: Sequence[str]) -> str | None:
         located = {**places, **self._moved}.items()
         known = [place for thing, place in located if kind_of(thing) == kind and self._pending(thing)]
-        shut = [place for place in self._searched[-1:] if self._command("openobject", place)]
+        shut = [place for place in self._searched[-1:] if self._command(OPEN, place)]
         unsearched = [place for place in order if place not in self._searched]
         return self._reach([*known, *shut, *unsearched])
 
@@ -102,18 +102,18 @@ class Housekeeper:
         held = self._held
         if held is None:
             for command, operator in self._view.commands.items():
-                thing = _NAME.findall(command)[0] if operator == "pickupobject" else ""
+                thing = _NAME.findall(command)[0] if operator == TAKE else ""
                 if kind_of(thing) == self._object and self._pending(thing):
                     return command
             return self._seek(self._object, places, order)
         if kind_of(held) != self._object:
-            return self._command("putobject", held) or self._reach(p for p in order if p not in self._searched)
+            return self._command(PUT, held) or self._reach(p for p in order if p not in self._searched)
         if self._treatment and held not in self._treated:
             operator, appliance = self._treatment
             return self._command(operator, held) or self._reach([appliance])
         if self._lamp:
-            return self._command("toggleobject", self._lamp) or self._seek(self._lamp, places, order)
+            return self._command(SWITCH, self._lamp) or self._seek(self._lamp, places, order)
         # A second object must join the first.
         used = [place for place in self._moved.values() if kind_of(place) == self._destination]
         destination = used[0] if used else self._destination
-        return self._command("putobject", held, destination) or self._reach([destination])
+        return self._command(PUT, held, destination) or self._reach([destination])
