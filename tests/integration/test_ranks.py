@@ -70,6 +70,15 @@ def test_two_ranks_train_as_one_does(tmp_path, alone, sharding):
     assert (tmp_path / "results.json").read_text() == (alone / "results.json").read_text()
 
 
+def test_steps_of_whole_groups_are_the_same_on_two_ranks(tmp_path):
+    """The last step has one group of the five, so a rank has nothing for it."""
+    settings = ("training.updates=2", "training.groups_per_step=2", "credit.rule=running", "loss.forecast=1")
+    train(tmp_path / "alone", *settings)
+    train(tmp_path / "two", *settings, ranks=2)
+    assert [row["steps"] for row in log_rows(tmp_path / "alone")] == [3, 3]
+    assert_same_training(tmp_path / "two", tmp_path / "alone")
+
+
 def test_two_ranks_share_several_environments_as_one_has_them(tmp_path):
     """One has a pool of its own, and the other is so rare that a rank often has none of it."""
     kuhn = {"name": "kuhn", "weight": 3, "population": {"evolution": {"enabled": True, "every": 1}}}

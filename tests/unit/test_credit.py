@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -172,6 +173,14 @@ def test_the_sum_rule_by_hand():
 def test_under_the_sum_rule_it_does_not_matter_which_episode_pays():
     early, late = advantages([paid_by_turn([5], [0], [0]), paid_by_turn([0], [0], [5])], rule="sum")
     assert early[0] == late[0] == 0
+
+
+def test_the_running_rule_credits_each_turn_of_a_group_of_one():
+    # A return is the reward and half of what follows: 2, 2 and 0, 6. Their mean is 2.5, and their variance 4.75.
+    played = [paid_by_turn([1, 2]), paid_by_turn([-3, 6])]
+    played[1].assignment = replace(played[1].assignment, group=1)
+    found = advantages(played, rule="running", normalize="global", step_gamma=0.5)
+    assert np.array(found) * 4.75**0.5 == approx(np.array([[-0.5, -0.5], [-2.5, 3.5]]))
 
 
 def test_the_episode_baseline_is_one_mean_for_all_turns():

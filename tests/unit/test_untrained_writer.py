@@ -34,6 +34,13 @@ def test_both_writers_get_the_same_episodes():
         assert pair["after"] in pair["before"]
 
 
+def test_a_writer_that_draws_lots_and_has_not_changed_writes_the_same():
+    runner, writer = runner_for("kuhn", {"eval.samples": 40}), Puppet(write=lambda ask: str(ask.key))
+    pairs = reflections_side_by_side(runner, suite_of(runner).assignments, lambda: writer, lambda: writer)
+    assert len({pair["before"] for pair in pairs}) == 4
+    assert [pair["before"] for pair in pairs] == [pair["after"] for pair in pairs]
+
+
 def test_one_model_answers_as_each_checkpoint_would(tiny_run):
     first, last = RunFolder(tiny_run).checkpoint(0), RunFolder(tiny_run).newest_checkpoint()
     before, after, shared = (stored_agent(each.path).load().at(1.0) for each in (first, last, last))

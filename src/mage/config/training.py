@@ -41,8 +41,10 @@ class TrainingSettings(Settings):
     """Passes of the optimiser over each update's calls."""
     gradient_accumulation: PositiveInt = 1
     """Slices that a step's calls are packed in. It never changes the gradient."""
+    groups_per_step: PositiveInt | None = None
+    """Take an optimiser step for this many whole groups; null takes one for the update."""
     calls_per_step: PositiveInt | None = None
-    """Take an optimiser step for about this many calls; null takes one for the update."""
+    """Split that step, into steps of about this many calls. Calls that it parts compute their common prefix again."""
     optimizer: Literal["adam", "muon"] = "adam"
     """`muon` steps the layers' matrices with Muon, scaled to Adam's size. The warm start uses it too."""
     learning_rate: PositiveFloat = 1e-3
@@ -75,7 +77,7 @@ class TrainingSettings(Settings):
 
 class CreditSettings(Settings):
     rule: PluginName | None = None
-    """A `baseline`, `sum`, or [your own](extending.md). Null takes `baseline`."""
+    """A `baseline`, `sum`, `running`, or [your own](extending.md). Null takes `baseline`."""
     options: PluginOptions = Field(default_factory=dict)
     """That rule's own options, which it checks."""
     reward: Literal["differential", "cumulative"] = "differential"

@@ -27,13 +27,16 @@ def reflections_side_by_side(
     shown = list(distinct.items())[:: max(1, len(distinct) // _SHOWN)][:_SHOWN]
     if not shown:
         return []
-    replies = untrained().answer([Request(prompt, meta.assignment.key, Kind.REFLECTION) for prompt, meta in shown])
+    # One key for both, or a writer that draws lots would seem to have changed when it has not.
+    requests = [
+        Request(prompt, meta.assignment.key, Kind.REFLECTION, transcript=meta.episodes[0].transcript)
+        for prompt, meta in shown
+    ]
+    afters, befores = ([final_text(reply.text) for reply in each().answer(requests)] for each in (trained, untrained))
     pairs = []
-    for (_, meta), reply in zip(shown, replies, strict=True):
+    for (_, meta), before, after in zip(shown, befores, afters, strict=True):
         row = transcript_row(meta, runner.environment)
         episode = row["episodes"][0]
-        after = episode.pop("reflections")[0]["text"]
-        pairs.append(
-            {"category": row["category"], "episode": episode, "before": final_text(reply.text), "after": after}
-        )
+        del episode["reflections"]
+        pairs.append({"category": row["category"], "episode": episode, "before": before, "after": after})
     return pairs

@@ -24,6 +24,7 @@ from mage.rollout.mixture import Mixture
 from mage.rollout.pool import Pool
 from mage.rollout.trajectory import MetaEpisode
 from mage.rollout.transcripts import transcript_row
+from mage.training.batch import Example
 from mage.training.by_env import ByEnv, Stateful
 from mage.training.cluster import Cluster
 from mage.training.collector import Collector, Server
@@ -179,15 +180,17 @@ class Trainer:
         if self.update % settings.training.checkpoint_every == 0 or self.update == self.guard.best_update:
             self._save()
 
+    def _forecasts(self, played: Sequence[MetaEpisode]) -> list[Example]:
+        return forecasts(played, self.model, self.settings.loss, self.settings.sampling.temperature, self.cluster.total)
+
     def _learn(self, played: Sequence[MetaEpisode]) -> Counter[str]:
         """Credit and steps for the next update. Returns totals over all ranks, or fails and changes nothing."""
         settings, cluster = self.settings, self.cluster
         reward_scale = self.mixture.first.settings.protocol.reward_scale
         with self.learner.all_or_nothing(), _restored_on_failure(self.credit, self.normaliser, self.loss):
-            extra = forecasts(played, self.model, settings.loss, settings.sampling.temperature, cluster.total)
             assign_advantages(played, self.credit, self.normaliser, reward_scale, cluster.total)
             totals = cluster.total(tally_play(played, self.mixture, settings.credit.env_scales))
-            totals.update(learn(self.learner, self.loss, played, settings, self.update + 1, extra))
+            totals.update(learn(self.learner, self.loss, played, settings, self.update + 1, self._forecasts))
         return totals
 
     def _evolve(self, label: str, played: Sequence[MetaEpisode]) -> dict[str, Any]:

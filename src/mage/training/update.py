@@ -1,17 +1,18 @@
 """Learn from one batch of meta-episodes whose calls have their advantages."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind
 from mage.algorithms.loss import TALLY, PolicyGradient
 from mage.algorithms.losses import Loss
-from mage.config.training import LearningSettings
+from mage.config.training import LearningSettings, TrainingSettings
 from mage.core.keys import derive
 from mage.plugins import HostedWithState
 from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example, merge_calls, passes
+from mage.training.cluster import Cluster
 from mage.training.learner import Learner
 from mage.training.passes import rescore
 from mage.training.sharding import gathered
@@ -36,13 +37,31 @@ def _trained_calls(meta: MetaEpisode, settings: LearningSettings) -> Iterator[Ca
     return (call for call in meta.calls() if (settings.trains_actions if call.kind is Kind.ACTION else writes))
 
 
-def _deal_into_steps(played: Sequence[MetaEpisode], settings: LearningSettings, steps: int) -> list[list[Call]]:
-    """By key, so that a call lands in the same step whichever rank played it."""
+def _by_groups(played: Sequence[MetaEpisode], training: TrainingSettings) -> list[list[MetaEpisode]]:
+    """Every rank has as many parts, though it may have played nothing of one."""
+    size = training.groups_per_step or training.groups
+    parts: list[list[MetaEpisode]] = [[] for _ in range(0, training.groups, size)]
+    for meta in played:
+        parts[meta.assignment.group // size].append(meta)
+    return parts
+
+
+def _by_calls(
+    played: Sequence[MetaEpisode], forecasts: Sequence[Example], settings: LearningSettings, cluster: Cluster
+) -> list[tuple[list[Call], list[Example]]]:
+    """Each step's calls and examples. They are dealt by key, so it does not matter which rank played one."""
+    steps = 1
+    if size := settings.training.calls_per_step:
+        own_calls = sum(1 for meta in played for _ in _trained_calls(meta, settings))
+        steps = max(1, round(sum(cluster.gather(own_calls)) / size))
     dealt: list[list[Call]] = [[] for _ in range(steps)]
     for meta in played:
         for number, call in enumerate(_trained_calls(meta, settings)):
             dealt[derive(meta.assignment.key, "step", number) % steps if steps > 1 else 0].append(call)
-    return dealt
+    batches = [merge_calls(calls) for calls in dealt]
+    for example in forecasts:
+        batches[derive(0, *example.sequence) % steps if steps > 1 else 0].append(example)
+    return list(zip(dealt, batches, strict=True))
 
 
 def learn(
@@ -51,27 +70,21 @@ def learn(
     played: Sequence[MetaEpisode],
     settings: LearningSettings,
     update: int,
-    forecasts: Sequence[Example] = (),
+    forecasts: Callable[[Sequence[MetaEpisode]], Sequence[Example]] = lambda _: (),
 ) -> Counter[str]:
     """Return totals over all ranks."""
     cluster, network = learner.cluster, learner.network
-    steps = 1
-    if size := settings.training.calls_per_step:
-        own_calls = sum(1 for meta in played for _ in _trained_calls(meta, settings))
-        steps = max(1, round(sum(cluster.gather(own_calls)) / size))
-    dealt = _deal_into_steps(played, settings, steps)
-    batches = [merge_calls(calls) for calls in dealt]
-    for example in forecasts:
-        batches[derive(0, *example.sequence) % steps if steps > 1 else 0].append(example)
+    parts = _by_groups(played, settings.training)
+    steps = [step for part in parts for step in _by_calls(part, forecasts(part), settings, cluster)]
     if rescored := bool(settings.sampling.vllm_url):
         with gathered(network):
-            for one in passes((e for batch in batches for e in batch), learner.pass_tokens, network.merges_prefixes):
+            for one in passes((e for _, batch in steps for e in batch), learner.pass_tokens, network.merges_prefixes):
                 rescore(network, one)
     objective = PolicyGradient(
         settings.loss, entropy_scale(settings, update), settings.sampling.importance_cap, rescored, loss
     )
     totals: Counter[str] = Counter()
-    for calls, examples in [*zip(dealt, batches, strict=True)] * settings.training.epochs:
+    for calls, examples in steps * settings.training.epochs:
         tokens = sum(example.count * len(example.trained) for example in examples)
         if divisor := sum(cluster.gather(len(calls) if settings.loss.average == "calls" else tokens)):
             totals.update(learner.step(examples, objective, divisor, learning_rate(settings, update)))

@@ -33,6 +33,9 @@ class TurnMean(CreditRule):
         earned[-1] += gamma * (following or 0.0)
         return earned
 
+    def _floor(self, endings: Sequence[float]) -> float:
+        return min(endings)
+
     def returns(self, group: Group) -> Floats:
         settings, values = self.settings, np.zeros(len(group.member))
         keeps_settled = settings.reward == "differential" and not settings.cancel_settled
@@ -40,7 +43,7 @@ class TurnMean(CreditRule):
         for episode in reversed(range(group.lengths.max())):
             playing = np.flatnonzero(group.lengths > episode).tolist()
             earned = {member: self._earned(group, member, episode, following.get(member)) for member in playing}
-            floor = min(rewards[-1] for rewards in earned.values())
+            floor = self._floor([rewards[-1] for rewards in earned.values()])
             for member, rewards in earned.items():
                 own = _discounted(rewards, floor, settings.step_gamma)
                 actions = group.calls(member, episode, "action")
