@@ -56,7 +56,7 @@ def totals(runs):
         yield from (plus_minus(total["regret"], total["regret_ci95"], 2) for total in (before, after))
 
     headings = ["Seed", "Total before RL", "Total", "Regret before RL", "Regret"]
-    print_table(headings, (row(seed, results(run)) for seed, run in enumerate(runs)))
+    print_table(headings, (row(seed_of(run), results(run)) for run in runs))
 
 
 def bandit(runs):
@@ -69,7 +69,7 @@ def bandit(runs):
     print_table(["Seed", "Total of 100 pulls before RL", "Total", "Regret"], map(longer, map(seed_of, runs), runs))
     if read_config(runs[0])[0].episodes <= bandit_exact.MOST_PULLS:
         exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
-        rows = [(seed, *(f"{total:.3f}" for total in pair)) for seed, pair in enumerate(exact)]
+        rows = [(seed_of(run), *(f"{total:.3f}" for total in pair)) for run, pair in zip(runs, exact, strict=True)]
         print_table(
             ["Seed", "Exact total before RL", "Exact total"], [*rows, ("Mean", *map(mean_of, zip(*exact, strict=True)))]
         )

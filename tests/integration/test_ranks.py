@@ -72,7 +72,8 @@ def test_two_ranks_train_as_one_does(tmp_path, alone, sharding):
 
 def test_steps_of_whole_groups_are_the_same_on_two_ranks(tmp_path):
     """The last step has one group of the five, so a rank has nothing for it."""
-    settings = ("training.updates=2", "training.groups_per_step=2", "credit.rule=running", "loss.forecast=1")
+    settings = ("training.updates=2", "training.groups_per_step=2", "credit.rule=running")
+    settings += ("loss.forecast=1", "loss.forecast_given_action=true")
     train(tmp_path / "alone", *settings)
     train(tmp_path / "two", *settings, ranks=2)
     assert [row["steps"] for row in log_rows(tmp_path / "alone")] == [3, 3]

@@ -127,6 +127,8 @@ class LossSettings(Settings):
     """The weight of naming, at each action, the tokens just read and next observed."""
     forecast_read: Fraction = 0.75
     """The share of that weight on the tokens just read. The warm start takes it too."""
+    forecast_given_action: bool = False
+    """Foresee only among the tokens that followed the same action in the batch. For observations that echo it."""
     average: Literal["calls", "tokens"] = "calls"
     """What the sum over tokens is divided by."""
 

@@ -4,11 +4,15 @@ Reward says only whether one action worked. The next observation often says more
 reading of the reflections that acting does. Naming what it has read brings those facts to one place, where they can
 be combined. The tokens are an unordered bag, so they need no position of their own. Each counts by how rare it is in
 the batch, since a word that is always there tells nothing.
+
+An observation that echoes the action has the model foresee its own choice, which makes it predictable. So
+`loss.forecast_given_action` asks only which of that action's outcomes will come.
 """
 
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from mage.agent.policy import Prompt, Record, Tokens
 from mage.algorithms.normaliser import OverRanks
@@ -18,6 +22,14 @@ from mage.rollout.trajectory import MetaEpisode
 from mage.training.batch import Example
 
 _READ_TOKENS, _COMING_TOKENS = 64, 32  # the nearest on each side
+
+
+class _Case(NamedTuple):
+    prompt: Prompt
+    action: str
+    read: Tokens
+    coming: Tokens
+    calls: int
 
 
 def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dict[int, float]]:
@@ -33,6 +45,15 @@ def _by_rarity(bags: Counter[Tokens], over_ranks: OverRanks) -> dict[Tokens, dic
     return weights
 
 
+def _outcomes(seen: Iterable[tuple[str, Tokens]], over_ranks: OverRanks) -> dict[str, Tokens]:
+    """For each action, every token that has followed it on any rank."""
+    outcomes: dict[str, list[int]] = {}
+    for pair in over_ranks(Counter(f"{token}/{action}" for action, tokens in seen for token in tokens)):
+        token, _, action = pair.partition("/")
+        outcomes.setdefault(action, []).append(int(token))
+    return {action: tuple(sorted(tokens)) for action, tokens in outcomes.items()}
+
+
 def forecasts(
     played: Iterable[MetaEpisode],
     model: LocalModel,
@@ -41,41 +62,47 @@ def forecasts(
     over_ranks: OverRanks = dict,
 ) -> list[Example]:
     """Each action adds `loss.forecast` times the mean surprise of those tokens. `over_ranks` sums over ranks."""
-    weight, read_share = settings.forecast, settings.forecast_read
+    weight, read_share, given_action = settings.forecast, settings.forecast_read, settings.forecast_given_action
     if not weight:
         return []
-    followed: Counter[tuple[Prompt, str]] = Counter()
+    followed: Counter[tuple[Prompt, str, str]] = Counter()
     for episode in (episode for meta in played for episode in meta.episodes):
         observed = [*(turn.observation for turn in episode.transcript.turns[1:]), episode.transcript.last]
-        followed.update((call.prompt, text) for call, text in zip(episode.actions, observed, strict=False))
-    texts = {text for prompt, observation in followed for text in (prompt.user, observation)}
+        for call, text in zip(episode.actions, observed, strict=False):
+            followed[call.prompt, call.text if given_action else "", text] += 1
+    texts = {text for prompt, _, observation in followed for text in (prompt.user, observation)}
     tokens_of = {text: model.chat.tokens(f"\n{text}") for text in texts}
     # The rules are left out: a word that they mention would never count as rare.
     cases = [
-        (
+        _Case(
             prompt,
+            action,
             tokens_of[prompt.user][-_READ_TOKENS:] if read_share else (),
             tokens_of[observation][:_COMING_TOKENS],
             count,
         )
-        for (prompt, observation), count in followed.items()
+        for (prompt, action, observation), count in followed.items()
         if model.fits(prompt)
     ]
     read: Counter[Tokens] = Counter()
     coming: Counter[Tokens] = Counter()
-    for _, before, after, count in cases:
-        read[before] += count
-        coming[after] += count
+    for case in cases:
+        read[case.read] += case.calls
+        coming[case.coming] += case.calls
     read_weights, coming_weights = _by_rarity(read, over_ranks), _by_rarity(coming, over_ranks)
-    bags: dict[Tokens, dict[int, float]] = {}
-    for prompt, before, after, count in cases:
-        bag = bags.setdefault(model.chat.encode(prompt).ids, {})
-        sides = ((read_weights[before], read_share), (coming_weights[after], 1 - read_share))
-        for tokens, share in sides:
+    outcomes = _outcomes({(case.action, case.coming) for case in cases}, over_ranks) if given_action else {}
+    bags: dict[tuple[Tokens, Tokens | None], dict[int, float]] = {}
+    for case in cases:
+        ids = model.chat.encode(case.prompt).ids
+        for tokens, share, among in (
+            (read_weights[case.read], read_share, None),
+            (coming_weights[case.coming], 1 - read_share, outcomes.get(case.action)),
+        ):
+            bag = bags.setdefault((ids, among), {})
             for token, part in tokens.items():
-                bag[token] = bag.get(token, 0.0) + weight * share * count * part
-    return [
-        Example(Record(ids, (0,), (0.0,), temperature, (None,)), is_action=True, bag=bag)
-        for ids, bag in bags.items()
-        if bag
-    ]
+                bag[token] = bag.get(token, 0.0) + weight * share * case.calls * part
+    examples = (
+        Example(Record(ids, (0,), (0.0,), temperature, (among,)), is_action=True, bag=bag)
+        for (ids, among), bag in bags.items()
+    )
+    return [example for example in examples if example.bag and example.trained]
