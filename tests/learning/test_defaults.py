@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 import mage
 from mage.config.loading import load_recipe
 from mage.config.training import TrainingSettings
+from mage.evaluation.guard import Holdout
 from mage.runs.assembly import open_mixture
 from mage.runs.defaults import Pretrained, derived
 from mage.runs.deriving import under_recipe
@@ -115,6 +116,18 @@ def test_a_run_stops_when_validation_stops_improving_and_can_go_on(tmp_path):
     assert len(rows_of(run)) <= 3
     train(run, stuck | {"guard.samples": 32, "training.updates": 5, "training.patience": 0}, resume=True)
     assert len(rows_of(run)) == 5
+
+
+def test_a_run_does_not_stop_in_a_dip_that_the_guard_allows(tmp_path, monkeypatch):
+    wins = iter([0, 64, 55, 55, 55, 63])  # of 64, from update 0
+
+    def score(*_):
+        won = next(wins)
+        return {"reward": [float(number < won) for number in range(64)]}
+
+    monkeypatch.setattr(Holdout, "score", score)
+    run = train(tmp_path / "run", {"training.updates": 20, "training.patience": 1, "guard.every": 1})
+    assert [row["guard"]["scores"]["reward"] * 64 for row in rows_of(run)] == [64, 55, 55, 55, 63]
 
 
 @pytest.mark.parametrize(("rewards", "waits"), [([0, 1], 10), ([0.5, 0.5], 30)])

@@ -39,6 +39,11 @@ class Fall:
     confirmed: bool
     """And the paired 95% interval rules out noise."""
 
+    @property
+    def is_visible(self) -> bool:
+        """It is more than is allowed, or more than noise."""
+        return self.triggered or (self.ci95 is not None and self.best - self.now > self.ci95)
+
     def __str__(self) -> str:
         best, now, allowed, ci95 = map(readable, (self.best, self.now, self.allowed, self.ci95 or 0))
         return f"{self.part} fell from {best} to {now} ({allowed} allowed, paired interval ±{ci95})"

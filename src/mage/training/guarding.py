@@ -52,7 +52,7 @@ class HoldoutCheck:
                 if problem := self._roll_back():
                     action, outcome = "stop", f" Cannot roll back to update {best}: {problem}."
             log.warning(f"Update {update}: regression on the holdout: {'; '.join(confirmed)}.{outcome}")
-        if not any(fall.triggered for fall in falls) and update:
+        if not any(fall.is_visible for fall in falls) and update:  # a run keeps the weights that it stops with
             for label, patience in self.patience.items():
                 patience.judge(update - self.guard.best_update, scores[reward_on(label) if label else REWARD])
         return {
