@@ -6,22 +6,25 @@ memory:
   history_window: 9
   reflection_max_len: 160  # room for a whole episode
 warm_start:
-  steps: 30
+  steps: 60
   batch_size: 4
 training:
-  updates: 40
-  groups: 6
+  updates: 160
+  groups: 24
+  batch_size: 1
+  groups_per_step: 8
   overrun: 0
   epochs: 1
   optimizer: muon
-  learning_rate: 0.006
+  learning_rate: 0.005
   freeze_writer: true
 credit:  # in place of `rule: sum`: a door hardly changes which rooms come later
+  rule: running
   reward: cumulative
   step_gamma: 0
   traj_gamma: 0
 loss:
-  action_entropy: 0.1
+  action_entropy: 0.05
   forecast: 0
 guard:
   every: 0
