@@ -76,7 +76,7 @@ def bandit(runs):
 
 
 def rrps(runs):
-    rrps_rank.print_ranks(runs, matches=1, kept=runs[0].parent / "bots.json")
+    rrps_rank.print_ranks(runs, matches=3, kept=runs[0].parent / "bots.json")
 
 
 def tictactoe(runs):
