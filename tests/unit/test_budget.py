@@ -67,6 +67,19 @@ def test_a_note_that_later_ones_repeat_leaves_before_an_older_one_that_none_does
     assert kept[0] == "Rome." and set(kept[1:]) == {"Tea.", "red."}
 
 
+def test_a_statement_that_a_later_one_corrects_leaves_first():
+    notes = ["For city, Rome.", "For drink, tea. For sport, golf.", "For city, Rome.", "For drink, ale."]
+    assert after_notes(notes, {"memory.budget": 26}).reflections == tuple(notes)
+    assert after_notes(notes, {"memory.budget": 24}).reflections == (notes[0], "For sport, golf.", *notes[2:])
+    assert after_notes(notes, {"memory.budget": 19}).reflections == ("For sport, golf.", *notes[2:])
+
+
+def test_an_account_of_an_episode_leaves_whole_or_not_at_all():
+    notes = [f"At turn 1, I said {number}. It was {number % 3} off." for number in range(12)]
+    kept = after_notes(notes, {"memory.budget": 60}).reflections
+    assert len(kept) > 2 and set(kept) < set(notes)
+
+
 @pytest.mark.parametrize("last", ["", Reply("and then a very long ramble that never", cut_off=True)])
 def test_a_note_that_is_empty_or_cut_off_pushes_none_out(last):
     notes = [f"n{number}." for number in range(20)]

@@ -1,6 +1,7 @@
 """Hold a memory to `memory.budget`: the tokens that it adds to an action's prompt, all told."""
 
 import math
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 
@@ -11,20 +12,35 @@ Count = Callable[[str], int]
 """The tokens in a text."""
 Fits = Callable[[Memory], bool]
 
+_LEAD_IN = re.compile(r"[,:] |[，：]")
+
 
 def estimated_tokens(text: str) -> int:
     """For a model whose tokenizer is not at hand."""
     return max(size_in_words(text), math.ceil(len(text.encode(errors="replace")) / 4))
 
 
-def _least_needed(notes: tuple[str, ...]) -> int:
-    """The oldest note that later ones repeat in full, or else the oldest."""
-    place, later = 0, set[str]()
-    for number in reversed(range(len(notes))):
-        said = {sentence.casefold() for sentence in sentences(notes[number])}
-        place = number if said <= later else place
-        later |= said
-    return place
+def _subject(sentence: str) -> str:
+    """Its lead-in, as in "For drink, choose the tea.", or else all of it."""
+    return _LEAD_IN.split(sentence.casefold())[0]
+
+
+def _less_one(notes: tuple[str, ...]) -> tuple[str, ...]:
+    """Without the oldest statement that a later one corrects, or else repeats, or else without the oldest note.
+
+    A note whose sentences all have lead-ins is a list of statements. Any other is one, since a part might mislead.
+    """
+    parted = [list(sentences(note)) for note in notes]
+    latest = {_subject(sentence): (place, sentence) for place, own in enumerate(parted) for sentence in own}
+    spare: list[tuple[bool, int, list[str]]] = []
+    for place, own in enumerate(parted):
+        for statement in [[each] for each in own] if all(map(_LEAD_IN.search, own)) else [own]:
+            newest = [latest[_subject(each)] for each in statement]
+            if all(later > place for later, _ in newest):
+                is_repeated = [each.casefold() for _, each in newest] == [each.casefold() for each in statement]
+                spare.append((is_repeated, place, [each for each in own if each not in statement]))
+    _, place, rest = min(spare, default=(True, 0, []))
+    return (*notes[:place], *([" ".join(rest)] if rest else []), *notes[place + 1 :])
 
 
 def _ending(text: str, fits: Callable[[str], bool]) -> str:
@@ -34,13 +50,12 @@ def _ending(text: str, fits: Callable[[str], bool]) -> str:
 
 
 def condensed(memory: Memory, fits: Fits) -> Memory:
-    """Drop whole items, transcripts before notes, until it fits. The newest of all, and the playbook, stay."""
+    """Drop items, transcripts before notes, until it fits. The newest of all, and the playbook, stay."""
     while len(memory.transcripts) + len(memory.reflections) > 1 and not fits(memory):
         if memory.transcripts:
             memory = memory._replace(transcripts=memory.transcripts[1:])
         else:
-            place = _least_needed(memory.reflections)
-            memory = memory._replace(reflections=memory.reflections[:place] + memory.reflections[place + 1 :])
+            memory = memory._replace(reflections=_less_one(memory.reflections))
     return memory
 
 
