@@ -18,7 +18,6 @@ from mage.runs.folder import RunFolder, read_config
 from mage.runs.stored_agent import stored_agent
 
 NUMBERINGS = 20
-MORE_PULLS = {"eval.episodes": 100, "eval.samples": 400}
 _COLUMNS = (("before", -1), ("after", 0), ("after", -1))
 SEATS = ("first", "second")
 
@@ -61,19 +60,23 @@ def totals(runs):
 
 
 def bandit(runs):
-    def longer(seed, run):
-        before, after = (mage.evaluate(None, MORE_PULLS, checkpoint=agent)["total"] for agent in (before_rl(run), run))
-        yield from (seed, *(plus_minus(total["mean_reward"], total["ci95"], 1) for total in (before, after)))
-        yield plus_minus(after["regret"], after["regret_ci95"], 1)
-
     totals(runs)
-    print_table(["Seed", "Total of 100 pulls before RL", "Total", "Regret"], map(longer, map(seed_of, runs), runs))
-    if read_config(runs[0])[0].episodes <= bandit_exact.MOST_PULLS:
-        exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
-        rows = [(seed_of(run), *(f"{total:.3f}" for total in pair)) for run, pair in zip(runs, exact, strict=True)]
-        print_table(
-            ["Seed", "Exact total before RL", "Exact total"], [*rows, ("Mean", *map(mean_of, zip(*exact, strict=True)))]
-        )
+    if read_config(runs[0])[0].episodes > bandit_exact.MOST_PULLS:
+        return
+    exact = [[bandit_exact.exact_total_of(agent) for agent in (before_rl(run), run)] for run in runs]
+    rows = [(seed_of(run), *(f"{total:.3f}" for total in pair)) for run, pair in zip(runs, exact, strict=True)]
+    means = map(mean_of, zip(*exact, strict=True))
+    print_table(["Seed", "Exact total before RL", "Exact total"], [*rows, ("Mean", *means)])
+
+
+def wins(runs):
+    def row(seed, found):
+        plays = [found["before"], *found["controls"].values()]
+        own = (f"{episode['success_rate']:.3f}" for episode in found["after"]["episodes"])
+        return seed, " / ".join(own), *(f"{play['episodes'][-1]['success_rate']:.3f}" for play in plays)
+
+    headings = ["Seed", "Wins by episode", "In the last, before RL", *results(runs[0])["controls"]]
+    print_table(headings, (row(seed_of(run), results(run)) for run in runs))
 
 
 def rrps(runs):
@@ -126,12 +129,13 @@ def alfworld(runs):
         print_table(headings, map(row, map(seed_of, runs), runs))
 
 
-OWN_TABLES = {"mdp": totals} | {table.__name__: table for table in (alfworld, bandit, rrps, tictactoe, webshop)}
+OWN_TABLES = {"mdp": totals, "gymnasium": wins, "textarena": wins}
+OWN_TABLES |= {table.__name__: table for table in (alfworld, bandit, rrps, tictactoe, webshop)}
 
 if __name__ == "__main__":
     asked = arguments(__doc__, "recipe")
     start = asked.overrides.get("seed", 0)
     finished = trained(asked.recipe, asked.overrides, asked.out, range(start, start + asked.seeds))
     scores(finished)
-    if own_table := OWN_TABLES.get(read_config(finished[0])[0].env_names[0]):
+    if own_table := OWN_TABLES.get(read_config(finished[0])[0].env_names[0].partition(":")[0]):
         own_table(finished)

@@ -101,18 +101,19 @@ def main():
     shared = {"player.model": asked.player, "eval.samples": asked.samples, "eval.controls": False} | asked.overrides
     writing = shared | {"memory.reflection_max_len": NOTE_TOKENS}
     rivals = {
-        "Whole transcripts": shared | {"memory.mode": "history", "memory.budget": None},
+        "Whole transcripts": shared | {"memory.mode": "history", "memory.budget": None, "memory.history_window": None},
         "Its own reflections": writing,
         "A running cheat sheet": writing | {"memory.history_window": 1} | with_instruction(out / "sheet", CHEAT_SHEET),
     }
     if asked.tuning:
         if not (best := out / "tuned").exists():
             with_instruction(best, tuned_instruction(asked.environment, writing, out / "tuning", asked.tuning))
-        rivals["Reflections tuned by GEPA"] = writing | {"prompts.folder": str(best)}
+        is_same = json.dumps(REFLECT) in (best / "reflection.j2").read_text("utf-8")
+        rivals["Reflections tuned by GEPA"] = writing if is_same else writing | {"prompts.folder": str(best)}
     writer = scored(out / "writer", asked.environment, shared, asked.run)
     rows = [("The trained writer's notes", last_reward(writer), "")]
-    for number, (name, settings) in enumerate(rivals.items()):
-        rival = scored(out / f"rival-{number}", asked.environment, settings)
+    for name, settings in rivals.items():
+        rival = scored(out / f"rival-{[*rivals.values()].index(settings)}", asked.environment, settings)
         gain = paired_gain(writer["last_rewards"], rival["last_rewards"])
         rows.append((name, last_reward(rival), plus_minus(*gain.values(), 2)))
     print_table([f"{asked.player} has", "Reward", "The writer's gain"], rows)

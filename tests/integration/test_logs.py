@@ -55,6 +55,14 @@ def chat(user, *texts, system="Help."):
     return {"user": user, "messages": [{"role": "system", "content": system}, *turns]}
 
 
+def test_check_env_reads_a_log_and_names_a_bad_row(tmp_path):
+    path = random_log(tmp_path, "Florist", 40)
+    assert mage.check_env(path) == []
+    path.write_text(path.read_text() + "{}\n")
+    with pytest.raises(InputError, match="line 121"):
+        mage.check_env(path)
+
+
 def targets(path, episodes=3, users=12, most_words=30):
     """Each of hindsight's notes, with the conversation that it is on."""
     with open_runner(load_recipe(path, {"episodes": episodes})) as runner:

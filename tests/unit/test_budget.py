@@ -69,9 +69,9 @@ def test_a_note_that_later_ones_repeat_leaves_before_an_older_one_that_none_does
 
 def test_a_statement_that_a_later_one_corrects_leaves_first():
     notes = ["For city, Rome.", "For drink, tea. For sport, golf.", "For city, Rome.", "For drink, ale."]
-    assert after_notes(notes, {"memory.budget": 26}).reflections == tuple(notes)
+    assert after_notes(notes, {"memory.budget": 28}).reflections == tuple(notes)
     assert after_notes(notes, {"memory.budget": 24}).reflections == (notes[0], "For sport, golf.", *notes[2:])
-    assert after_notes(notes, {"memory.budget": 19}).reflections == ("For sport, golf.", *notes[2:])
+    assert after_notes(notes, {"memory.budget": 20}).reflections == ("For sport, golf.", *notes[2:])
 
 
 def test_an_account_of_an_episode_leaves_whole_or_not_at_all():

@@ -13,10 +13,19 @@ from transformers import AutoModelForCausalLM
 import mage
 from mage.agent.conversation import Call
 from mage.agent.policy import Kind, Prompt, Request
-from mage.algorithms.hindsight import advice_for_later, advice_on, gains, is_undecided, mean_outcomes, note
+from mage.algorithms.hindsight import (
+    advice_for_later,
+    advice_on,
+    best_throughout,
+    gains,
+    is_undecided,
+    mean_outcomes,
+    note,
+)
 from mage.algorithms.loss import PolicyGradient
 from mage.config.training import LossSettings
 from mage.envs.protocol import Opponent, Task
+from mage.models.local.grammar import End
 from mage.rollout.runner import Player
 from mage.rollout.trajectory import Assignment, Outcome
 from mage.training.batch import merge_calls
@@ -26,9 +35,9 @@ OPEN = Path(__file__).parents[2] / "examples" / "open_tasks.py"
 WIN, LOSS = mage.Ending.WIN, mage.Ending.LOSS
 
 
-def replayed(environment, episodes=2, replays=256, policy=None, seed=0, **task):
+def replayed(environment, episodes=2, replays=256, policy=None, seed=0, myopic=False, **task):
     runner = runner_for(environment) if isinstance(environment, str | mage.Environment) else environment
-    assignment = Assignment([Task(seed, "train", **task)] * episodes, seed, seed, replays=replays)
+    assignment = Assignment([Task(seed, "train", **task)] * episodes, seed, seed, replays=replays, myopic=myopic)
     [meta] = runner.play([assignment], policy or Puppet())
     assert not meta.failure, meta.failure_message
     return meta
@@ -166,6 +175,34 @@ def test_outcomes_are_averaged_with_earlier_ones_at_the_same_point():
         assert paid(outcomes) == pytest.approx({name: sum(e[name] for e in past) / len(past) for name in own[0]})
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_over_a_whole_meta_episode_only_the_arms_that_paid_most_are_taught(seed):
+    meta = replayed("bandit", 30, seed=seed)
+    totals = {arm: sum(paid(episode.outcomes[0])[arm] for episode in meta.episodes) for arm in "ABCDE"}
+    best = {arm for arm, total in totals.items() if total == max(totals.values())}
+    assert meta.episodes[0].restart().expert() in best
+    assert all({outcome.action for outcome in gains(outcomes)} == best for [outcomes] in best_throughout(meta))
+    few = replayed("bandit", 3, seed=seed)
+    assert best_throughout(few) == [episode.outcomes for episode in few.episodes]
+
+
+def test_a_myopic_replay_pays_only_what_its_action_earns_at_once():
+    [episode] = replayed("mdp", 1, myopic=True).episodes
+    taken = [turn.action for turn in episode.transcript.turns]
+    assert len(episode.outcomes) == len(taken) == 10
+    for turn, outcomes in enumerate(episode.outcomes):
+        for door, reward in paid(outcomes).items():
+            walk = episode.restart()
+            assert reward == sum(walk.step(action).reward for action in [*taken[:turn], door])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_winning_example_is_searched_for_once_and_then_taught_at_every_turn(seed):
+    [episode] = replayed("number_guessing", 1, 2048, Puppet(act=lambda _: "[0]"), seed).episodes
+    assert [[each.action for each in gains(turn)] for turn in episode.outcomes] == [[episode.restart().expert()]] * 10
+    assert [len(turn) for turn in episode.outcomes[1:]] == [2] * 9
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_action_with_most_gain_has_the_best_expected_reward(seed):
     rng = Random(seed)
@@ -251,6 +288,21 @@ PROMPTS = [
     Prompt("Rules.", "Go.", 4, choices=("pass", "bet", "bet twice"), reply_start="I choose"),
     Prompt("Rules.", "Go.", 4, choices=("pass", "bet ..."), thinking_tokens=16),
 ]
+
+
+@pytest.mark.parametrize(
+    ("written", "choices", "action"),
+    [
+        ("open M533.", ("open ...",), "open M533"),
+        ("open v1.2", ("open ...",), "open v1.2"),
+        ("say Well...", ("say ...",), "say Well..."),
+        ("Say no.", ("Say no.", "Say ..."), "Say no."),
+        ("Dial 5 now.", ("Dial ... now.",), "Dial 5 now."),
+    ],
+)
+def test_the_full_stop_of_a_reply_that_was_begun_is_no_part_of_a_slot(model, written, choices, action):
+    prompt = Prompt("Rules.", "Go.", 8, choices=choices, reply_start="I choose")
+    assert model.chat.reply_text(prompt, model.chat.tokens(f"I choose {written}"), End(), False) == action
 
 
 def test_a_target_has_the_masks_that_sampling_it_would_have(model):

@@ -58,6 +58,16 @@ def gains(outcomes: Sequence[Outcome]) -> dict[Outcome, float]:
     return {outcome: outcome.reward - worst for outcome in kept if outcome.reward > worst}
 
 
+def _points(meta: MetaEpisode) -> list[list[object]]:
+    """For each episode's replayed turns, a key that is equal where hidden state and the episode so far are."""
+    points, state = [], 0
+    for episode, task in zip(meta.episodes, meta.assignment.tasks, strict=False):
+        state, turns = state + episode.resumed, episode.transcript.turns
+        own: list[object] = [(state, id(task), turns[:n], turns[n].observation) for n in range(len(episode.outcomes))]
+        points.append(own)
+    return points
+
+
 def mean_outcomes(meta: MetaEpisode) -> list[list[list[Outcome]]]:
     """For each episode and turn, its outcomes averaged with those of earlier episodes that came to the same point.
 
@@ -71,17 +81,39 @@ def mean_outcomes(meta: MetaEpisode) -> list[list[list[Outcome]]]:
     def mean(seen: Sequence[float]) -> float:
         return fmean(seen) if len(seen) >= _FEWEST_AVERAGED else seen[-1]
 
-    for episode, task in zip(meta.episodes, meta.assignment.tasks, strict=False):
-        if episode.resumed:
-            rewards = {}
-        turns, own = episode.transcript.turns, []
-        for number, outcomes in enumerate(episode.outcomes):
-            point = (id(task), turns[:number], turns[number].observation)
+    for episode, points in zip(meta.episodes, _points(meta), strict=True):
+        own = []
+        for point, outcomes in zip(points, episode.outcomes, strict=True):
             for outcome in outcomes:
                 rewards.setdefault((point, outcome.action), []).append(outcome.reward)
             own.append([each._replace(reward=mean(rewards[point, each.action])) for each in outcomes])
         means.append(own)
     return means
+
+
+def best_throughout(meta: MetaEpisode) -> list[list[list[Outcome]]]:
+    """As `mean_outcomes`, but at a point that recurs, only what earns most over the whole meta-episode is paid.
+
+    The actor then learns each action's chance of being the best, and an untried action has a good one. So it explores,
+    where a policy for the expected reward would settle for the first that seems fair.
+    """
+    rewards, points = dict[object, dict[str, list[float]]](), _points(meta)
+    for episode, own in zip(meta.episodes, points, strict=True):
+        for point, outcomes in zip(own, episode.outcomes, strict=True):
+            for outcome in outcomes:
+                rewards.setdefault(point, {}).setdefault(outcome.action, []).append(outcome.reward)
+    best = {}
+    for point, seen in rewards.items():
+        if seen and min(map(len, seen.values())) >= _FEWEST_AVERAGED:
+            means = {action: fmean(each) for action, each in seen.items()}
+            best[point] = {action: float(mean == max(means.values())) for action, mean in means.items()}
+    return [
+        [
+            [each._replace(reward=best[point][each.action]) for each in outcomes] if point in best else outcomes
+            for point, outcomes in zip(own, episode.outcomes, strict=True)
+        ]
+        for episode, own in zip(meta.episodes, points, strict=True)
+    ]
 
 
 def _words(text: str) -> list[str]:

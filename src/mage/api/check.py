@@ -13,6 +13,7 @@ from mage.envs.objects import named_by
 from mage.envs.protocol import Environment
 from mage.envs.registry import make_environment
 from mage.evaluation.ceilings import ceilings
+from mage.launch.logs import open_log
 from mage.rollout.mix import resolve_mix
 from mage.rollout.mixture import blaming
 from mage.rollout.schedule import TrainingTasks, fixed_set, seats_of
@@ -48,6 +49,9 @@ def check_env(env: Source, overrides: Overrides = None) -> list[Finding]:
     findings = []
     for label in recipe.env_weights:
         settings = recipe.on(label).only_env
+        if settings.is_log:  # it has no code to check, and reading it names any bad row
+            open_log(recipe.on(label))
+            continue
         given = named_by(settings, request.given)
         with blaming(label), closing(make_environment(settings, recipe.language, given)) as environment:
             own = check_environment(environment, settings.timeout) or _check_setup(environment, recipe.on(label))

@@ -51,6 +51,8 @@ class Survey:
     """That share is more than chance explains."""
     prompt_characters: int = 0
     """In the longest prompt of a first episode."""
+    examples: int = 0
+    """The most examples of free-text moves that a step gives, in a game for one."""
     environments: int = 1
     """How many this is the survey of."""
 
@@ -73,10 +75,12 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
     offered: list[Sequence[str]] = []
     demonstrated: list[str | None] = []
     scripted: list[str] = []
+    examples = [0]
 
     def act(request: Request) -> str:
         assert request.episode
         offered.append(request.actions)
+        examples.append(len(request.examples))
         demonstrated.append(request.episode.demonstrate((), Random(request.key)))
         return random_action(request)
 
@@ -107,6 +111,7 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
         is_slow=bool(environment.workers or runner.players),
         is_costly=bool(environment.workers) or seconds > _SLOW_TURN * len(offered),
         novelty=novelty,
+        examples=max(examples) if environment.seats == 1 else 0,
         prompt_characters=max((len(prompt.system + prompt.user) for prompt in prompts), default=0),
         is_open=novelty > min(0.9, 3 / math.sqrt(count)),
         spread=pstdev(episode.reward for episode in episodes),
@@ -135,5 +140,6 @@ def combined(surveys: Mapping[str, Survey], weights: Mapping[str, float], scales
         novelty=max(own.novelty for own in each),
         is_open=any(own.is_open for own in each),
         prompt_characters=max(own.prompt_characters for own in each),
+        examples=min(own.examples for own in each),
         environments=len(each),
     )

@@ -2,10 +2,10 @@
 
 A replay has the episode's own chance events, and calls no model: every other move, the opponent's too, is as it was
 played. Where that will not do, it is what the group did on the same observation, or else random.
+A replay that is *myopic* ends with the changed action.
 """
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,55 +16,14 @@ from typing import NamedTuple
 from mage.agent.memory import Transcript
 from mage.core.keys import derive
 from mage.envs.protocol import SLOT, Ending, Step
-from mage.envs.slots import fill, fits, fixed_parts, has_slot
+from mage.envs.slots import fill, fits
 from mage.envs.supervised import SupervisedEnvironment, closing_episode
+from mage.rollout.candidates import Try, candidates
 from mage.rollout.driver import Process
 from mage.rollout.trajectory import MetaEpisode, Outcome, PlayedEpisode
 
-_CLAUSE_END = re.compile(r"[.,;:!?](?=\s|$)|[\n\"“”()\[\]。，；：！？、]")
-_BRACKETED = re.compile(r"[\[{(](.+)[\]})]")
-_LONGEST_PHRASE = 3  # words
-
 Habits = Mapping[str, Sequence[str]]
 """The actions that a group took, by observation."""
-Try = tuple[str, str]
-"""An action, and what it has in its slots."""
-
-
-def _phrases(transcripts: Sequence[Transcript]) -> list[str]:
-    """What a slot is tried with: the words that were seen, the latest first, and then short runs of them."""
-    texts = [text for each in transcripts for text in each.observations]
-    clauses = [clause.split() for text in reversed(texts) for clause in _CLAUSE_END.split(text)]
-    runs = (
-        " ".join(words[start : start + length])
-        for length in range(1, _LONGEST_PHRASE + 1)
-        for words in clauses
-        for start in range(len(words) - length + 1)
-    )
-    return list(dict.fromkeys(runs))
-
-
-def _examples(examples: Sequence[str], seen: Sequence[Transcript], rng: Random) -> list[Try]:
-    """There may be far more than can be tried, so those whose text was seen come first."""
-    places = {phrase: place for place, phrase in enumerate(_phrases(seen))}
-    shuffled = rng.sample(examples, len(examples))
-    tries = [(action, inner[1] if (inner := _BRACKETED.search(action)) else action) for action in shuffled]
-    return sorted(tries, key=lambda each: places.get(each[1], len(places)))
-
-
-def _candidates(offer: Step, seen: Sequence[Transcript], rng: Random) -> Iterator[Try]:
-    """Listed actions come first, in no order."""
-    listed = [action for action in offer.actions if not has_slot(action)]
-    yield from ((action, "") for action in rng.sample(listed, len(listed)))
-    if offer.examples:
-        yield from _examples(offer.examples, seen, rng)
-        return
-    templates = [action for action in offer.actions or [SLOT] if has_slot(action)]
-    phrases = _phrases(seen) if templates else []
-    for phrase in phrases:
-        for template in templates:
-            typed = [phrase, *rng.choices(phrases, k=len(fixed_parts(template)) - 2)]
-            yield fill(template, iter(typed).__next__), " ".join(typed)
 
 
 def _as_before(step: Step, moves: Sequence[str], rng: Random) -> str:
@@ -83,6 +42,7 @@ class _Path(NamedTuple):
     offers: Sequence[Step]
     actions: Sequence[str]
     reward: float
+    won: bool = False
 
 
 @dataclass
@@ -93,8 +53,15 @@ class _Search:
     played: PlayedEpisode
     seen: Sequence[Transcript]
     habits: Habits
+    winners: list[str]
+    """The moves that have won for the group, in play or in a replay, the latest first."""
     key: int
     left: int
+    myopic: bool
+
+    def _is_myopic(self, offer: Step) -> bool:
+        """Among a game's many moves, those that were played later seldom suit the changed one."""
+        return self.myopic or bool(offer.examples)
 
     def _branch(self, path: _Path, turn: int, action: str, attempt: int) -> Process[_Path | None]:
         """`path` up to `turn`, and then `action`. After the first attempt, the agent's later moves are random.
@@ -106,12 +73,14 @@ class _Search:
         rival, rng = iter(played.opponent_moves), Random(derive(self.key, turn, attempt))
         offers, actions = list[Step](), list[str]()
         self.left -= 1
+        myopic = self._is_myopic(path.offers[turn])
         with closing_episode((yield played.restart) if environment.is_slow else played.restart()) as episode:
             step = episode.opening
             reward = step.reward
             for _ in range(2 * environment.max_turns + len(played.opponent_moves)):
                 now = len(actions)
-                if step.ending or (now == environment.max_turns and not step.for_opponent):
+                is_spent = now == environment.max_turns or (now > turn and myopic)
+                if step.ending or (is_spent and not step.for_opponent):
                     break
                 if step.for_opponent:
                     move = _as_before(step, list(islice(rival, 1)), rng)
@@ -129,13 +98,19 @@ class _Search:
                 reward += step.reward
         if len(actions) <= turn or step.ending in (Ending.ENVIRONMENT_ERROR, Ending.CONTEXT_OVERFLOW):
             return None
-        return _Path(offers, actions, float(reward if step.ending else reward + environment.forfeit))
+        forfeits = not step.ending and len(actions) == environment.max_turns
+        return _Path(offers, actions, float(reward + forfeits * environment.forfeit), step.ending is Ending.WIN)
 
-    def _branches(self, path: _Path, turn: int, tries: Sequence[Try], attempt: int) -> Process[dict[Outcome, _Path]]:
-        found = {}
+    def _branches(self, path: _Path, turn: int, tries: Iterable[Try], attempt: int) -> Process[dict[Outcome, _Path]]:
+        """A search of examples ends at a win, once there is something to compare that with."""
+        found, has_won = {}, False
         for action, typed in tries:
             if branch := (yield from self._branch(path, turn, action, attempt)):
                 found[Outcome(action, branch.reward, typed)] = branch
+                if branch.won and path.offers[turn].examples:
+                    self.winners[:], has_won = dict.fromkeys([action, *self.winners]), True
+                if has_won and len(found) > 1:
+                    break
         return found
 
     def _compare(self, path: _Path, turn: int) -> Process[dict[Outcome, _Path]]:
@@ -143,9 +118,12 @@ class _Search:
 
         They may tie only because a later move spoils them all, so a tie is tried again with other later moves.
         """
-        listed = path.offers[turn].actions
-        share = min(self.left, max(len(listed), self.left // (len(self.played.offers) - turn)))
-        tries = list(islice(_candidates(path.offers[turn], self.seen, Random(derive(self.key, turn))), share))
+        offer, listed = path.offers[turn], path.offers[turn].actions
+        share = min(self.left, max(len(listed) + len(offer.examples), self.left // (len(self.played.offers) - turn)))
+        ordered = islice(candidates(offer, self.winners, self.seen, Random(derive(self.key, turn))), share)
+        if offer.examples:
+            return (yield from self._branches(path, turn, ordered, 0))
+        tries = list(ordered)
         if not tries or (turn and len(tries) < len(listed)):
             return {}
         found = yield from self._branches(path, turn, tries, 0)
@@ -168,15 +146,23 @@ class _Search:
             if best is not own:
                 found = (yield from self._compare(best, turn)) if turn < len(best.offers) else {}
             played.best_line.append(list(found))
-            best = max([best, *found.values()], key=lambda path: path.reward)
+            if not self._is_myopic(own.offers[turn]):
+                best = max([best, *found.values()], key=lambda path: path.reward)
 
 
-def _replay(environment: SupervisedEnvironment, meta: MetaEpisode, habits: Habits) -> Process[None]:
+def _winning_moves(episodes: Iterable[PlayedEpisode]) -> list[str]:
+    return [turn.action for each in episodes if each.ending is Ending.WIN for turn in each.transcript.turns[-1:]]
+
+
+def _replay(environment: SupervisedEnvironment, meta: MetaEpisode, habits: Habits, winners: list[str]) -> Process[None]:
+    assignment = meta.assignment
     for number, played in enumerate(meta.episodes):
         if played.restart:
+            winners[:] = dict.fromkeys([*_winning_moves([played]), *winners])
             seen = [episode.transcript for episode in meta.episodes[max(0, number - 1) : number + 1]]
-            key = derive(meta.assignment.chance_key, "replay", number)
-            yield from _Search(environment, played, seen, habits, key, meta.assignment.replays).run()
+            key = derive(assignment.chance_key, "replay", number)
+            search = _Search(environment, played, seen, habits, winners, key, assignment.replays, assignment.myopic)
+            yield from search.run()
 
 
 def _excused(process: Process[None]) -> Process[None]:
@@ -187,9 +173,16 @@ def _excused(process: Process[None]) -> Process[None]:
 
 def replays(environment: SupervisedEnvironment, played: Sequence[MetaEpisode]) -> list[Process[None]]:
     wanted = [meta for meta in played if meta.assignment.replays and not meta.failure]
-    habits: dict[int, dict[str, list[str]]] = {}
+    groups: dict[int, list[MetaEpisode]] = {}
     for meta in wanted:
-        own = habits.setdefault(meta.assignment.group, {})
-        for turn in (turn for episode in meta.episodes for turn in episode.transcript.turns):
-            own.setdefault(turn.observation, []).append(turn.action)
-    return [_excused(_replay(environment, meta, habits[meta.assignment.group])) for meta in wanted]
+        groups.setdefault(meta.assignment.group, []).append(meta)
+    processes = []
+    for members in groups.values():
+        episodes, habits = [episode for meta in members for episode in meta.episodes], dict[str, list[str]]()
+        for turn in (turn for episode in episodes for turn in episode.transcript.turns):
+            habits.setdefault(turn.observation, []).append(turn.action)
+        winners = _winning_moves(episodes)
+        for meta in members:  # slow searches overlap, so to share their finds would make a run depend on timing
+            own = list(winners) if environment.is_slow else winners
+            processes.append(_excused(_replay(environment, meta, habits, own)))
+    return processes

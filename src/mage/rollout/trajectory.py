@@ -24,6 +24,8 @@ class Assignment:
     """In a mixture of several environments, the label of the one that it is for."""
     replays: int = 0
     """How many times each episode may be replayed, with one action changed."""
+    myopic: bool = False
+    """A replay ends with its changed action."""
     uses_reflect_hook: bool = False
     scored: int = 1
     """How many of its last episodes count, in validation or a test."""

@@ -11,6 +11,7 @@ Values = dict[str, Any]
 
 _WORDS_PER_CALL = 16  # that cost as much as a call does
 _PLAYER_CALLS = 192  # in an update
+_SEARCH_CALLS = 1152  # in an update
 _QUOTED_SHARE = 0.6  # of the longest episode
 
 
@@ -31,6 +32,34 @@ def writes_actions(recipe: Recipe, survey: Survey) -> bool:
     return not recipe.player.model and (recipe.actions.mode == "free" or not survey.lists_actions)
 
 
+def _for_many_moves(recipe: Recipe, survey: Survey) -> Values:
+    """Chance seldom finds the winning one of a game's many moves, so replays do. Each task teaches one answer."""
+    groups = clipped(_SEARCH_CALLS / (recipe.episodes * (survey.turns + 1)), 4, 128)
+    cap = clipped(1.25 * survey.episode_words, 16, 512)
+    return {
+        "loss.hindsight": 8.0,
+        "loss.action_entropy": 0.0,
+        "training.replays": 8 if survey.is_costly else clipped((survey.turns + 1) * survey.examples, 64, 2048),
+        "credit.rule": "running",
+        "training.batch_size": 1,
+        "training.epochs": 1,
+        "training.groups": groups,
+        "training.groups_per_step": max(1, groups // 4),
+        "training.overrun": 0.0,
+        "training.optimizer": "muon",
+        "training.learning_rate": 0.004,
+        "training.freeze_writer": True,  # it keeps all that fits, and a noisy reward would only have it drop clues
+        "memory.reflection_max_len": cap,
+        "warm_start.quotes": "random" if cap >= survey.episode_words else "last",
+        "warm_start.steps": 100,
+        "warm_start.batch_size": 4,
+        "model.starter.width": 128,
+        "model.starter.sentences": 2048,
+        "model.starter.head_width": 16,
+        "model.starter.weight_scale": 1.0,
+    }
+
+
 def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
     writes = (recipe.memory.reflects and not quotes) or writes_actions(recipe, survey)
     values = _batch(recipe, survey, 3072) | {
@@ -42,6 +71,8 @@ def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
         "training.epochs": 2,
         "guard.every": 10,
     }
+    if survey.examples and quotes and not recipe.player.model:
+        return values | _for_many_moves(recipe, survey)
     if writes:  # it must spell, so its tokens are words
         return values
     return values | {

@@ -1,4 +1,4 @@
-"""A small stock Llama with random weights."""
+"""A small stock Llama that knows no language."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +9,13 @@ from transformers import LlamaConfig
 from mage.config.model import ModelSettings, StarterSettings
 from mage.models.local.loading import random_model, stored_parts
 from mage.models.local.model import LocalModel
+from mage.starter.first_weights import initialise
 from mage.starter.tokenizer import ends_tokens_with_lines, train_tokenizer
+
+
+def _has_induction(settings: StarterSettings) -> bool:
+    """The circuit takes two layers, and half of the heads."""
+    return settings.layers > 1 and settings.width % (2 * settings.head_width) == 0
 
 
 def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
@@ -21,6 +27,9 @@ def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
         num_attention_heads=settings.width // settings.head_width,
         max_position_embeddings=8192,
         initializer_range=settings.weight_scale * settings.width**-0.5,
+        attention_bias=_has_induction(settings),
+        # A high base leaves half of a head's channels almost unturned, so that it can match tokens at any distance.
+        rope_parameters={"rope_type": "default", "rope_theta": 1e6 if _has_induction(settings) else 1e4},
         bos_token_id=None,
         eos_token_id=0,
     )
@@ -29,7 +38,10 @@ def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
 def new_starter(texts: Iterable[str], settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:
     tokenizer = train_tokenizer(texts, settings.starter)
     config = starter_config(settings.starter, len(tokenizer))
-    return random_model(config, tokenizer, settings, precision, seed, ends_tokens_with_lines(tokenizer))
+    by_line = ends_tokens_with_lines(tokenizer)
+    if not _has_induction(settings.starter):
+        return random_model(config, tokenizer, settings, precision, seed, by_line)
+    return random_model(config, tokenizer, settings, precision, seed, by_line, lambda lm: initialise(lm, tokenizer))
 
 
 def blank_starter(folder: Path, settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:

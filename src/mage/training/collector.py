@@ -71,7 +71,8 @@ class Collector:
     def with_policy(self, update: int, temperature: float, play: Callable[[Policy], T]) -> T:
         """As `on_all_ranks`. No rank plays before a server has the present weights."""
         sampler = self.on_all_ranks(partial(self.server, update, temperature)) if self.server else None
-        return self.on_all_ranks(partial(play, self.cast.at(temperature, sampler)))
+        # A frozen writer has nothing to explore, so it writes as it will in use.
+        return self.on_all_ranks(partial(play, self.cast.at(temperature, sampler, self.settings.holdout_temperature)))
 
     def collect(self, update: int, mixes: Mapping[str, Mix]) -> tuple[list[MetaEpisode], int]:
         """This rank's whole meta-episodes of an update, and the number that failed on all ranks."""

@@ -8,7 +8,16 @@ from itertools import pairwise
 from mage.agent.conversation import Call
 from mage.agent.parsing import tag_action
 from mage.agent.policy import Kind
-from mage.algorithms.hindsight import advice_for_later, advice_on, gains, is_undecided, mean_outcomes, mentions, note
+from mage.algorithms.hindsight import (
+    advice_for_later,
+    advice_on,
+    best_throughout,
+    gains,
+    is_undecided,
+    mean_outcomes,
+    mentions,
+    note,
+)
 from mage.algorithms.logged_hindsight import logged_notes
 from mage.algorithms.normaliser import OverRanks
 from mage.config.training import LearningSettings
@@ -18,12 +27,16 @@ from mage.rollout.trajectory import Assignment, MetaEpisode, Outcome
 
 _HOLDS = 0.75  # the share of episodes whose advice must be the next one's too, for advice alone to do
 
+Gains = list[list[dict[Outcome, float]]]
+"""For each episode and turn of a meta-episode."""
+
 
 def with_replays(assignments: Sequence[Assignment], settings: LearningSettings) -> list[Assignment]:
     if not settings.loss.hindsight:
         return list(assignments)
     replays, hook = settings.training.replays, settings.warm_start.reflect_hook
-    return [replace(each, replays=replays, uses_reflect_hook=hook) for each in assignments]
+    myopic = not settings.credit.step_gamma
+    return [replace(each, replays=replays, myopic=myopic, uses_reflect_hook=hook) for each in assignments]
 
 
 def _tally_advice(played: Sequence[MetaEpisode]) -> Counter[str]:
@@ -35,13 +48,11 @@ def _tally_advice(played: Sequence[MetaEpisode]) -> Counter[str]:
     return totals
 
 
-def _tally_gains(played: Sequence[MetaEpisode]) -> Counter[str]:
+def _tally_gains(played: Sequence[MetaEpisode], gained: Sequence[Gains]) -> Counter[str]:
     totals: Counter[str] = Counter()
-    for meta in played:
-        label = meta.assignment.env
-        for outcomes in (outcomes for turns in mean_outcomes(meta) for outcomes in turns):
-            if gained := gains(outcomes):
-                totals.update({f"turns/{label}": 1, f"gain/{label}": sum(gained.values())})
+    for meta, own in zip(played, gained, strict=True):
+        label, sums = meta.assignment.env, [sum(turn.values()) for turns in own for turn in turns if turn]
+        totals.update({f"turns/{label}": len(sums), f"gain/{label}": sum(sums)})
     return totals
 
 
@@ -53,11 +64,13 @@ class Hindsight:
 
     def teach(self, played: Sequence[MetaEpisode], over_ranks: OverRanks) -> None:
         """Set `Call.targets`. Every rank must call this."""
-        totals = Counter(over_ranks(_tally_gains(played)))
-        for meta in played:
+        judged = best_throughout if self.settings.credit.traj_gamma == 1 else mean_outcomes
+        gained = [[list(map(gains, turns)) for turns in judged(meta)] for meta in played]
+        totals = Counter(over_ranks(_tally_gains(played, gained)))
+        for meta, own in zip(played, gained, strict=True):
             label = meta.assignment.env
             if self.settings.trains_actions and totals[f"gain/{label}"]:
-                self._teach_actions(meta, totals[f"turns/{label}"] / totals[f"gain/{label}"])
+                self._teach_actions(meta, own, totals[f"turns/{label}"] / totals[f"gain/{label}"])
         if self.settings.trains_reflections:
             for call, text in self.notes(played, over_ranks):
                 self._add(call, text, 1.0)
@@ -74,13 +87,13 @@ class Hindsight:
         if record := self.model.chat.record(call.prompt, text, self.settings.sampling.temperature):
             call.targets += ((record, weight * self.settings.loss.hindsight),)
 
-    def _teach_actions(self, meta: MetaEpisode, scale: float) -> None:
+    def _teach_actions(self, meta: MetaEpisode, gained: Gains, scale: float) -> None:
         """Weighted by gain, the likeliest action becomes the one with the best expected reward."""
         is_free = self.mixture.first.prompter.settings.actions.mode == "free"
-        for episode, turns in zip(meta.episodes, mean_outcomes(meta), strict=True):
-            for call, outcomes in zip(episode.actions, turns, strict=False):
-                for outcome, gain in gains(outcomes).items():
-                    if _could_know(call, outcome):
+        for episode, turns in zip(meta.episodes, gained, strict=True):
+            for call, offer, turn in zip(episode.actions, episode.offers, turns, strict=False):
+                for outcome, gain in turn.items():
+                    if offer.examples or _could_know(call, outcome):
                         text = tag_action(outcome.action) if is_free and not call.prompt.tools else outcome.action
                         self._add(call, text, scale * gain)
 

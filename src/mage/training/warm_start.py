@@ -30,13 +30,15 @@ class Demonstrations:
             return kit.demonstrator(demonstrator(runner.environment, runner.prompter, settings.warm_start.reflect_hook))
 
         self._settings, self._mixture = settings, mixture.with_runners(lambda _, runner: with_scripted_players(runner))
+        self._teaches_notes = mixture.first.prompter.settings.reflection.form == "free"
         self._tasks, self._policies = MixedTasks(mixture), mixture.each(policy)
         self._mixes = mixture.each(lambda _, runner: resolve_mix(runner.environment, runner.settings.population))
 
     def play(self, purpose: int | str, count: int, share: slice = slice(None)) -> list[MetaEpisode]:
         key = derive(self._settings.seed, "demonstration", purpose)
         assignments = self._tasks.groups(key, range(count)[share], 1, self._mixes)
-        assignments = with_replays(assignments, self._settings)
+        if self._teaches_notes:
+            assignments = with_replays(assignments, self._settings)
         return self._mixture.first.without_failures(self._mixture.play_each(assignments, self._policies))
 
 

@@ -1,4 +1,4 @@
-description: GEM's Mastermind as ORBIT tests it, with SmolLM2-135M-Instruct. One code lasts for 3 episodes of 3 guesses.
+description: GEM's Mastermind as ORBIT tests it, with the starter model. One code lasts for 3 episodes of 3 guesses.
 episodes: 3
 env:
   name: gymnasium:gem:game:Mastermind-v0-random
@@ -6,8 +6,12 @@ env:
   max_turns: 3
   keep_task: true
 model:
-  name: HuggingFaceTB/SmolLM2-135M-Instruct
+  name: starter
 actions:
   max_tokens: 8
+training:
+  updates: 200
+guard:
+  every: 0
 eval:
-  samples: 256
+  samples: 500

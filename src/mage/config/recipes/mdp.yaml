@@ -4,6 +4,7 @@ env:
 episodes: 10
 model:
   name: starter
+  starter: {head_width: 32}
 memory:
   history_window: 9
   reflection_max_len: 160  # room for a whole episode
@@ -11,10 +12,11 @@ warm_start:
   steps: 60
   batch_size: 4
 training:
-  updates: 160
+  updates: 150
   groups: 24
   batch_size: 1
-  groups_per_step: 8
+  groups_per_step: 4
+  replays: 50  # each door at each step
   overrun: 0
   epochs: 1
   optimizer: muon
@@ -26,10 +28,11 @@ credit:  # in place of `rule: sum`: a door hardly changes which rooms come later
   step_gamma: 0
   traj_gamma: 0
 loss:
-  action_entropy: 0.05
+  hindsight: 0.3
+  action_entropy: 0
   forecast: 0
 guard:
   every: 0
 eval:
-  samples: 100
+  samples: 200
   controls: false

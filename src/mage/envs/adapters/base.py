@@ -89,10 +89,9 @@ class AdaptedEpisode(Episode):
         self._played = defaultdict[int | None, set[str]](set)  # by player, since another's moves may be secret
         with self._isolation.active():
             self._game = adapter.open(first_seed % 2**32)  # NumPy's global generator takes no larger seed
-        if adapter.keeps_task and not self._game.draws_task_late:  # the same task, with fresh dice
-            self._isolation = Isolation(dice := derive(seed, "dice"))
-            self._game.reseed(dice)
-        with self._isolation.active():
+            if adapter.keeps_task and not self._game.draws_task_late:  # the same task, with fresh dice
+                self._isolation.reseed(dice := derive(seed, "dice"))
+                self._game.reseed(dice)
             self.opening = self._next_turn()
 
     def step(self, action: str) -> Step:

@@ -18,8 +18,9 @@ class Isolation:
     """Private states for `random` and `numpy.random`, which carry over from one use to the next."""
 
     def __init__(self, seed: int) -> None:
-        self._python = random.Random(seed).getstate()
-        self._numpy: Any = np.random.RandomState(seed % 2**32).get_state()
+        self._python = random.getstate()
+        self._numpy: np.random.BitGenerator = np.random.MT19937(0)
+        self._seed: int | None = seed
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -27,9 +28,17 @@ class Isolation:
         with _LOCK, redirect_stdout(sys.stderr):
             self._swap()
             try:
+                if self._seed is not None:
+                    self.reseed(self._seed)
                 yield
             finally:
                 self._swap()
+
+    def reseed(self, seed: int) -> None:
+        """While it is active."""
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        self._seed = None
 
     def call(self, function: Callable[[], Any]) -> Any:
         with self.active():
@@ -54,7 +63,7 @@ class Isolation:
                 resume, value = result.throw, error
 
     def _swap(self) -> None:
-        outgoing = random.getstate(), np.random.get_state()
+        outgoing = random.getstate(), np.random.get_bit_generator()  # whose state would be slow to copy
         random.setstate(self._python)
-        np.random.set_state(self._numpy)
+        np.random.set_bit_generator(self._numpy)
         self._python, self._numpy = outgoing

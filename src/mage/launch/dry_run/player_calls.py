@@ -25,7 +25,7 @@ def estimated_calls(mixture: Mixture, recipe: Recipe) -> dict[str, int]:
         "validation": checks * guard.samples * recipe.episodes * trained_turns,
         "the final scores": plays * scoring.samples * (scoring.episodes or recipe.episodes) * sum(turns.values()),
     }
-    if scoring.controls:  # on its own reflections, and on transcripts
+    if scoring.controls and not mixture.first.log:  # on its own reflections, and on transcripts
         length = scoring.episodes or recipe.episodes
         calls["the player alone"] = scoring.samples * (2 * length * sum(turns.values()) + (length - 1) * len(turns))
     return {stage: round(count) for stage, count in calls.items()}

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mage.agent.parsing import END_THINK, THINK
 from mage.agent.policy import Prompt, Record, Tokens
 from mage.core.errors import InputError
+from mage.envs.slots import fits
 from mage.models.local.calling import Calling
 from mage.models.local.choices import Spelling, action_ids, choice_grammar
 from mage.models.local.grammar import Choice, End, FreeText, State, forced
@@ -17,6 +18,7 @@ from mage.models.local.template import ChatTemplate
 
 _ZERO_WIDTH_SPACE = "\u200b"
 _LINE = re.compile(r"\n.*|.+")
+_FULL_STOP = re.compile(r"(?<!\.)[.。]\s*\Z")
 _TAG = re.compile(r"<.+>|\[.+\]")
 
 
@@ -48,11 +50,15 @@ def _defused(text: str, tokens: re.Pattern[str]) -> str:
     return tokens.sub(lambda found: found[0][0] + _ZERO_WIDTH_SPACE + found[0][1:], text)
 
 
-def _without_start(reply: str, start: str) -> str:
-    if not start:
+def _without_start(reply: str, prompt: Prompt) -> str:
+    """The start makes the reply a sentence, so a full stop after a slot is the sentence's, and not the action's."""
+    if not prompt.reply_start:
         return reply
     thought = "".join(reply.partition(END_THINK)[:2]) if reply.startswith(THINK) else ""
-    return thought + reply.removeprefix(thought).lstrip().removeprefix(start).removeprefix(" ")
+    action = reply.removeprefix(thought).lstrip().removeprefix(prompt.reply_start).removeprefix(" ")
+    bare = _FULL_STOP.sub("", action)
+    is_typed = action not in prompt.choices and any(fits(bare, choice) for choice in prompt.choices)
+    return thought + (bare if is_typed else action)
 
 
 class Chat:
@@ -130,7 +136,7 @@ class Chat:
         text = thinking.in_think_tags(thinking.opening * opened + self.text(ids, marked=True))
         text = self._marks.sub("", text).removesuffix(end.run_on)
         if not prompt.tools:
-            return _without_start(text, prompt.reply_start)
+            return _without_start(text, prompt)
         answer = self.tokenizer.decode(
             [id for id in ids if id not in self.stop_ids], clean_up_tokenization_spaces=False
         )

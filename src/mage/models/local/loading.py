@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -139,11 +139,18 @@ def _finish(model: Any, tokenizer: Any, settings: ModelSettings, bf16: bool, by_
 
 
 def random_model(
-    config: Any, tokenizer: Any, settings: ModelSettings, precision: str, seed: int, by_line: bool
+    config: Any,
+    tokenizer: Any,
+    settings: ModelSettings,
+    precision: str,
+    seed: int,
+    by_line: bool,
+    initialise: Callable[[Any], None] = lambda _model: None,
 ) -> LocalModel:
-    """`by_line` is as for `Chat`."""
+    """`by_line` is as for `Chat`. `initialise` may change the random weights."""
     with explained(settings.name), _seeded(seed):
         model = AutoModelForCausalLM.from_config(config)
+        initialise(model)
         return _finish(model, tokenizer, settings, use_bf16(precision, choose_device(settings.device), config), by_line)
 
 

@@ -102,8 +102,7 @@ class Cast:
     actor: Policy | None = None
     writer: LocalModel | None = None
 
-    def at(self, temperature: float, sampler: Policy | None = None) -> Policy:
+    def at(self, temperature: float, sampler: Policy | None = None, writer_temperature: float | None = None) -> Policy:
         """The whole agent. A `sampler` answers for the trained model."""
-        return with_roles(
-            sampler or self.model.at(temperature), self.actor, self.writer and self.writer.at(temperature)
-        )
+        writer = self.writer and self.writer.at(temperature if writer_temperature is None else writer_temperature)
+        return with_roles(sampler or self.model.at(temperature), self.actor, writer)

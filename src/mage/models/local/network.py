@@ -18,7 +18,7 @@ from mage.models.local.attention import TREE_ATTENTION, Plan, TreePlan
 from mage.models.local.fused import FusedLayers
 from mage.models.local.grammar import WideMask
 from mage.models.local.layout import Visibility
-from mage.models.local.tree import Indices, Tree, pad
+from mage.models.local.tree import Indices, Tree, leaves, pad
 
 log = logging.getLogger(__name__)
 
@@ -173,11 +173,12 @@ class Network:
             with self.autocast():
                 output = self.backbone(input_ids=self.tensor(tokens), use_cache=False)
             return output.last_hidden_state.flatten(0, 1), np.arange(tokens.size).reshape(tokens.shape)
-        tree = Tree.of(sequences)
+        longest, leaf = leaves(sequences)
+        tree = Tree.of(longest)
         plan = TreePlan(Visibility.of_whole(tree))
         if self.trunk:
-            plan.trunk_output = self.trunk.output(sequences, tree.row, tree.depth)
-        return self.run(tree.values, tree.depth, plan), tree.node_at
+            plan.trunk_output = self.trunk.output(longest, tree.row, tree.depth)
+        return self.run(tree.values, tree.depth, plan), tree.node_at[leaf]
 
     def _project(self, hidden: Tensor, tokens: Indices) -> Any:
         head = self.head

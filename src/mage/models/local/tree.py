@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,15 @@ class Tree:
         return cls(matrix[row, depth], depth, subtree_end[row + 1, depth], np.maximum.accumulate(node_at), row)
 
 
+def leaves(sequences: Sequence[Sequence[int]]) -> tuple[list[Sequence[int]], Indices]:
+    """Of sorted sequences, those that do not begin the next, and for each sequence the one of those that it begins."""
+    is_leaf = [*(later[: len(own)] != own for own, later in pairwise(sequences)), True]
+    return list(compress(sequences, is_leaf)), np.cumsum(is_leaf) - is_leaf
+
+
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:
+    if second[: len(first)] == first:  # as a turn's prompt mostly begins the next one's
+        return len(first)
     low, high = 0, min(len(first), len(second))
     while low < high:  # comparing slices runs in C
         middle = (low + high + 1) // 2
