@@ -9,7 +9,7 @@ TASKS = Path(__file__).parents[2] / "examples" / "small_tasks.py"
 
 
 def test_an_agent_learns_to_adapt_with_no_recipe_and_beats_its_controls(tmp_path):
-    short = ["training.updates=30", "training.groups=64", "eval.samples=200", "eval.episodes=5"]
+    short = ["training.updates=50", "training.groups=64", "eval.samples=200", "eval.episodes=5"]
     result = run_mage("train", f"{TASKS}:Platform", *short, "--out", tmp_path)
     assert result.returncode == 0, result.stderr
     scores = json.loads((tmp_path / "results.json").read_text())

@@ -83,7 +83,9 @@ def test_random_play_and_replays_use_the_moves_that_were_found():
         [meta] = runner.play([replace(assignment, replays=400)], Script(runner.prompter, random_action))
     [episode] = meta.episodes
     assert episode.reward == 1 and all(call.valid for call in episode.actions)
-    assert {outcome.action for outcome in episode.outcomes[0]} == {f"[{number}]" for number in range(1, 21)}
+    winner = episode.transcript.turns[-1].action
+    assert set(episode.offers[0].examples) == {f"[{number}]" for number in range(1, 21)}
+    assert all(turn[0].action == winner and turn[0].reward == 1 and len(turn) == 2 for turn in episode.outcomes)
 
 
 def test_the_opponent_never_forfeits_and_its_refused_tries_go_unseen():

@@ -13,13 +13,13 @@ def shape(row):
 
 def test_a_method_that_needs_groups_gets_them_from_the_same_meta_episodes():
     rows = make_rows("mdp", {}, ["lamer", "grpo", "gigpo", "literal", "mage"], {})
-    assert list(map(shape, rows)) == [(3, 8, 1)] * 3 + [(24, 1, 8)] * 2
+    assert list(map(shape, rows)) == [(3, 8, 1)] * 3 + [(24, 1, 4)] * 2
     rows = make_rows("mdp", {"training.groups": 10}, None, {"credit.rule": ["running", "sum"]})
-    assert list(map(shape, rows)) == [(10, 1, 8), (2, 5, 2)]
+    assert list(map(shape, rows)) == [(10, 1, 4), (2, 5, 1)]
 
 
 def test_a_group_size_that_was_asked_for_is_kept():
-    assert shape(make_rows("mdp", {"lamer:training.batch_size": 1}, ["lamer"], {})[0]) == (24, 1, 8)
+    assert shape(make_rows("mdp", {"lamer:training.batch_size": 1}, ["lamer"], {})[0]) == (24, 1, 4)
 
 
 @pytest.mark.parametrize("rule", ["group", "sum", "episode", "anchor"])

@@ -14,6 +14,7 @@ import torch
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
 _RARITY = 0.75
+_OWN = 0.7  # a mere sum of words would hide what they mean together, such as which door paid how much
 _SHARPNESS = 8.0  # of the biases that aim a head at the previous token
 _QUIET = 0.1  # scales what would otherwise drown the circuit at first
 
@@ -29,8 +30,11 @@ def _composed(spellings: Sequence[str], channels: int) -> torch.Tensor:
     ]
     counts = Counter(part for own in dict.fromkeys(parts) for part in own)
     vectors = {part: torch.randn(channels) * count**-_RARITY for part, count in counts.items()}
-    sums = torch.stack([torch.stack([vectors[part] for part in own]).sum(0) for own in parts])
-    return torch.rms_norm(sums, (channels,))
+    embeddings = {}
+    for own in dict.fromkeys(parts):
+        shared = torch.rms_norm(torch.stack([vectors[part] for part in own]).sum(0), (channels,))
+        embeddings[own] = shared + _OWN * torch.randn(channels)
+    return torch.rms_norm(torch.stack([embeddings[own] for own in parts]), (channels,))
 
 
 def _look_back(attention: Any, frequencies: torch.Tensor, channels: int) -> None:

@@ -15,3 +15,4 @@ guard:
   every: 0
 eval:
   samples: 500
+  temperature: 0.4  # at 0 it repeats its likeliest guess, which GEM gives no pegs for at an episode's end

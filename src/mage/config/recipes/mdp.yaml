@@ -28,7 +28,7 @@ credit:  # in place of `rule: sum`: a door hardly changes which rooms come later
   step_gamma: 0
   traj_gamma: 0
 loss:
-  hindsight: 0.3
+  hindsight: 0.5
   action_entropy: 0
   forecast: 0
 guard:
