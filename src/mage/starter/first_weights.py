@@ -15,12 +15,13 @@ import torch
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
 _RARITY = 0.75
 _OWN = 0.7  # a mere sum of words would hide what they mean together, such as which door paid how much
+_FEW = 16  # among more sentences that share a word, that own part is only noise
 _SHARPNESS = 8.0  # of the biases that aim a head at the previous token
 _QUIET = 0.1  # scales what would otherwise drown the circuit at first
 
 
 def _composed(spellings: Sequence[str], channels: int) -> torch.Tensor:
-    """Each token is a sum of random vectors, one for each word in its place. Rare ones count most.
+    """A token is a sum of random vectors: its own, and one for each word in its place. Rare words count most.
 
     A sentence is another token after a space than after a line break, and the two come out equal.
     """
@@ -33,7 +34,8 @@ def _composed(spellings: Sequence[str], channels: int) -> torch.Tensor:
     embeddings = {}
     for own in dict.fromkeys(parts):
         shared = torch.rms_norm(torch.stack([vectors[part] for part in own]).sum(0), (channels,))
-        embeddings[own] = shared + _OWN * torch.randn(channels)
+        kin = min(counts[part] for part in own) if len(own) > 1 else 1
+        embeddings[own] = shared + _OWN * min(1, _FEW / kin) * torch.randn(channels)
     return torch.rms_norm(torch.stack([embeddings[own] for own in parts]), (channels,))
 
 

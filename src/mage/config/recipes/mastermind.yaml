@@ -10,7 +10,7 @@ model:
 actions:
   max_tokens: 8
 training:
-  updates: 200
+  updates: 220
 guard:
   every: 0
 eval:

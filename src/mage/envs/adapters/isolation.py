@@ -10,6 +10,7 @@ from types import coroutine
 from typing import Any
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _LOCK = RLock()  # the global generators can have one owner at a time
 
@@ -63,7 +64,7 @@ class Isolation:
                 resume, value = result.throw, error
 
     def _swap(self) -> None:
-        outgoing = random.getstate(), np.random.get_bit_generator()  # whose state would be slow to copy
+        outgoing = random.getstate(), get_bit_generator()  # whose state would be slow to copy
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        set_bit_generator(self._numpy)
         self._python, self._numpy = outgoing
