@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from random import Random
 
@@ -68,6 +69,23 @@ def settings_of(run):
 
 def rows_of(run, name="metrics.jsonl"):
     return [json.loads(line) for line in (run / name).read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({}, {"training.batch_size": 1, "training.groups": 128, "training.optimizer": "muon", "loss.hindsight": 8}),
+        ({"method": "lamer"}, {"training.batch_size": 4, "training.groups": 48}),
+        ({"training.batch_size": 8}, {"credit.rule": "group", "training.groups": 24}),
+        ({"memory.budget": 40}, {"memory.reflection_max_len": 20, "warm_start.quotes": "last"}),
+        ({"training.sharding": "fsdp"}, {"training.freeze_writer": False, "training.optimizer": "adam"}),
+        ({"training.learning_rate": 0.001}, {"training.optimizer": "adam"}),
+    ],
+)
+def test_the_settings_for_a_game_of_many_moves_follow_those_that_are_given(given, expected):
+    game = replace(SMALL, lists_actions=False, examples=100, episode_words=100)
+    recipe = derived(load_recipe(f"{EXAMPLES}/small_tasks.py:Lockers", given), game, None)
+    assert {key: attrgetter(key)(recipe) for key in expected} == expected
 
 
 def test_the_units_and_the_zero_of_reward_do_not_change_the_advantages(tmp_path):

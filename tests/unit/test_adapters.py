@@ -379,3 +379,10 @@ def test_your_own_gymnasium_game_may_take_text(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     [step] = play(make("gymnasium:echo_game:Echo-v0", win_reward=6), ["hello"])[1]
     assert (step.observation, step.reward, step.ending) == ("hello", 5, Ending.LOSS)
+
+
+def test_isolation_breaks_neither_stream_of_normals():
+    np.random.seed(2)
+    isolation = Isolation(1)
+    inside, outside = zip(*((isolation.call(np.random.normal), np.random.normal()) for _ in range(5)), strict=True)
+    assert [list(inside), list(outside)] == [np.random.RandomState(seed).normal(size=5).tolist() for seed in (1, 2)]

@@ -7,7 +7,7 @@ from stand_ins import Corridor, Puppet, play, runner_for
 from support import tiny_model_folder
 
 import mage
-from mage.agent.budget import estimated_tokens
+from mage.agent.budget import condensed, estimated_tokens
 from mage.agent.conversation import Conversation
 from mage.agent.memory import BLANK, Memory, Transcript
 from mage.agent.passages import sentences
@@ -67,11 +67,28 @@ def test_a_note_that_later_ones_repeat_leaves_before_an_older_one_that_none_does
     assert kept[0] == "Rome." and set(kept[1:]) == {"Tea.", "red."}
 
 
-def test_a_statement_that_a_later_one_corrects_leaves_first():
-    notes = ["For city, Rome.", "For drink, tea. For sport, golf.", "For city, Rome.", "For drink, ale."]
-    assert after_notes(notes, {"memory.budget": 28}).reflections == tuple(notes)
-    assert after_notes(notes, {"memory.budget": 24}).reflections == (notes[0], "For sport, golf.", *notes[2:])
-    assert after_notes(notes, {"memory.budget": 20}).reflections == ("For sport, golf.", *notes[2:])
+def one_too_many(notes):
+    return condensed(Memory(reflections=notes), lambda memory: memory.reflections != notes).reflections
+
+
+def test_a_statement_that_a_later_one_corrects_leaves_first_and_then_one_that_is_repeated():
+    rome, golf, ale = "For city, choose Rome.", "For sport, choose golf.", "For drink, choose ale."
+    kept = one_too_many(("Hello.", rome, f"For drink, choose tea. {golf}", rome, ale))
+    assert kept == ("Hello.", rome, golf, rome, ale)
+    assert one_too_many(kept) == ("Hello.", golf, rome, ale)
+    assert one_too_many(("旧。", "关于饮，选择茶。", "关于饮，选择酒。")) == ("旧。", "关于饮，选择酒。")
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        ("Next time, avoid the red door.", "Next time, take the lamp."),
+        ("我应该选择茶，因为“鲍勃喜欢茶。”", "我应该选择茶，因为“安娜讨厌酒。”"),
+        ('I should choose tea because "Bob said: tea. Later, he left."', "Later, it rained."),
+    ],
+)
+def test_notes_that_only_begin_alike_correct_nothing(notes):
+    assert one_too_many(("Old chatter.", *notes)) == notes
 
 
 def test_an_account_of_an_episode_leaves_whole_or_not_at_all():

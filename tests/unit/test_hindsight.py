@@ -203,6 +203,11 @@ def test_the_winning_example_is_searched_for_once_and_then_taught_at_every_turn(
     assert [len(turn) for turn in episode.outcomes[1:]] == [2] * 9
 
 
+def test_too_few_replays_for_a_whole_search_are_shared_among_the_turns():
+    [episode] = replayed("number_guessing", 1, 40, Puppet(act=lambda _: "[0]")).episodes
+    assert [len(turn) for turn in episode.outcomes] == [4] * 10
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_the_action_with_most_gain_has_the_best_expected_reward(seed):
     rng = Random(seed)

@@ -12,7 +12,8 @@ Count = Callable[[str], int]
 """The tokens in a text."""
 Fits = Callable[[Memory], bool]
 
-_LEAD_IN = re.compile(r"[,:] |[，：]")
+# Any other lead-in, such as "Next time,", may head statements that have nothing to do with each other.
+_KEYED = re.compile(r"For [^,]+, choose |关于[^，]+，选择")
 
 
 def estimated_tokens(text: str) -> int:
@@ -21,20 +22,20 @@ def estimated_tokens(text: str) -> int:
 
 
 def _subject(sentence: str) -> str:
-    """Its lead-in, as in "For drink, choose the tea.", or else all of it."""
-    return _LEAD_IN.split(sentence.casefold())[0]
+    """The question that it answers, as in "For drink, choose the tea.", or else all of it."""
+    return (keyed[0] if (keyed := _KEYED.match(sentence)) else sentence).casefold()
 
 
 def _less_one(notes: tuple[str, ...]) -> tuple[str, ...]:
     """Without the oldest statement that a later one corrects, or else repeats, or else without the oldest note.
 
-    A note whose sentences all have lead-ins is a list of statements. Any other is one, since a part might mislead.
+    A note of such answers alone is a list of statements. Any other is one, since a part of it might mislead.
     """
     parted = [list(sentences(note)) for note in notes]
     latest = {_subject(sentence): (place, sentence) for place, own in enumerate(parted) for sentence in own}
     spare: list[tuple[bool, int, list[str]]] = []
     for place, own in enumerate(parted):
-        for statement in [[each] for each in own] if all(map(_LEAD_IN.search, own)) else [own]:
+        for statement in [[each] for each in own] if all(map(_KEYED.match, own)) else [own]:
             newest = [latest[_subject(each)] for each in statement]
             if all(later > place for later, _ in newest):
                 is_repeated = [each.casefold() for _, each in newest] == [each.casefold() for each in statement]

@@ -14,7 +14,7 @@ from mage.config.loading import amend, under
 from mage.config.recipe import Recipe
 from mage.core.figures import clipped, rounded
 from mage.evaluation.survey import Survey
-from mage.starter.defaults import Values, for_quoting, for_quoting_writer, for_starter, writes_actions
+from mage.starter.defaults import Values, for_many_moves, for_quoting, for_quoting_writer, for_starter, writes_actions
 
 _PRETRAINED_CALLS, _CALLS_PER_STEP = 96, 20  # in an update and in a step, on a CPU
 _WIDEST_FOR_MUON, _MUON_FACTOR = 1024, 2.5
@@ -182,6 +182,8 @@ def derived(recipe: Recipe, survey: Survey, model: Pretrained | None) -> Recipe:
     quotes = _quotes(recipe, survey, model)
     values = _scales(recipe, survey) | _memory(recipe, survey, quotes, model)
     values |= _pretrained(recipe, survey, model) if model else for_starter(recipe, survey, quotes)
+    if survey.examples and quotes and _remembers(recipe) and not (model or recipe.player.model):
+        values |= for_many_moves(recipe, survey, values)
     if model and quotes and recipe.episodes > 1:
         values |= for_quoting(recipe, survey, values)
     if recipe.player.model and (quotes or not model):

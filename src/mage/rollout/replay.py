@@ -119,7 +119,9 @@ class _Search:
         They may tie only because a later move spoils them all, so a tie is tried again with other later moves.
         """
         offer, listed = path.offers[turn], path.offers[turn].actions
-        share = min(self.left, max(len(listed) + len(offer.examples), self.left // (len(self.played.offers) - turn)))
+        every = len(listed) + len(offer.examples)  # a search for the winner that cannot end would starve later turns
+        least = every if every <= self.left else len(listed)
+        share = min(self.left, max(least, self.left // (len(self.played.offers) - turn)))
         ordered = islice(candidates(offer, self.winners, self.seen, Random(derive(self.key, turn))), share)
         if offer.examples:
             return (yield from self._branches(path, turn, ordered, 0))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mage.config.base import given_or
+from mage.config.base import given, given_or
 from mage.config.recipe import Recipe
 from mage.core.figures import clipped, rounded
 from mage.evaluation.survey import Survey
@@ -32,23 +32,24 @@ def writes_actions(recipe: Recipe, survey: Survey) -> bool:
     return not recipe.player.model and (recipe.actions.mode == "free" or not survey.lists_actions)
 
 
-def _for_many_moves(recipe: Recipe, survey: Survey) -> Values:
+def for_many_moves(recipe: Recipe, survey: Survey, values: Values) -> Values:
     """Chance seldom finds the winning one of a game's many moves, so replays do. Each task teaches one answer."""
-    groups = clipped(_SEARCH_CALLS / (recipe.episodes * (survey.turns + 1)), 4, 128)
-    cap = clipped(1.25 * survey.episode_words, 16, 512)
-    return {
+    members = given_or(recipe, "training.batch_size", 4 if given(recipe, "credit.rule") else 1)
+    groups = clipped(_SEARCH_CALLS / (members * recipe.episodes * (survey.turns + 1)), 4, 128)
+    whole = (
+        values["memory.reflection_max_len"] if recipe.memory.budget else clipped(1.25 * survey.episode_words, 16, 512)
+    )
+    cap = given_or(recipe, "memory.reflection_max_len", whole)
+    own: Values = {
         "loss.hindsight": 8.0,
         "loss.action_entropy": 0.0,
         "training.replays": 8 if survey.is_costly else clipped((survey.turns + 1) * survey.examples, 64, 2048),
-        "credit.rule": "running",
-        "training.batch_size": 1,
+        "credit.rule": "running" if members == 1 else "group",
+        "training.batch_size": members,
         "training.epochs": 1,
         "training.groups": groups,
         "training.groups_per_step": max(1, groups // 4),
         "training.overrun": 0.0,
-        "training.optimizer": "muon",
-        "training.learning_rate": 0.004,
-        "training.freeze_writer": True,  # it keeps all that fits, and a noisy reward would only have it drop clues
         "memory.reflection_max_len": cap,
         "warm_start.quotes": "random" if cap >= survey.episode_words else "last",
         "warm_start.steps": 100,
@@ -58,6 +59,11 @@ def _for_many_moves(recipe: Recipe, survey: Survey) -> Values:
         "model.starter.head_width": 16,
         "model.starter.weight_scale": 1.0,
     }
+    if recipe.training.sharding == "fsdp":  # which takes neither of the following
+        return own
+    if not (given(recipe, "training.learning_rate") or given(recipe, "training.optimizer")):
+        own |= {"training.optimizer": "muon", "training.learning_rate": 0.004}
+    return own | {"training.freeze_writer": True}  # it keeps all that fits, and a noisy reward would have it drop clues
 
 
 def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
@@ -71,8 +77,6 @@ def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
         "training.epochs": 2,
         "guard.every": 10,
     }
-    if survey.examples and quotes and not recipe.player.model:
-        return values | _for_many_moves(recipe, survey)
     if writes:  # it must spell, so its tokens are words
         return values
     return values | {

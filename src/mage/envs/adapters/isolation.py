@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+_HAS_NORMAL = 3  # in NumPy's state
 _LOCK = RLock()  # the global generators can have one owner at a time
 
 
@@ -21,6 +22,7 @@ class Isolation:
     def __init__(self, seed: int) -> None:
         self._python = random.getstate()
         self._numpy: np.random.BitGenerator = np.random.MT19937(0)
+        self._numpy_state: Any = None
         self._seed: int | None = seed
 
     @contextmanager
@@ -64,7 +66,10 @@ class Isolation:
                 resume, value = result.throw, error
 
     def _swap(self) -> None:
-        outgoing = random.getstate(), get_bit_generator()  # whose state would be slow to copy
+        """NumPy's state is slow to set, so its generator is exchanged. That drops a cached normal, if there is one."""
+        outgoing = random.getstate(), get_bit_generator(), np.random.get_state()
         random.setstate(self._python)
         set_bit_generator(self._numpy)
-        self._python, self._numpy = outgoing
+        if self._numpy_state and self._numpy_state[_HAS_NORMAL]:
+            np.random.set_state(self._numpy_state)
+        self._python, self._numpy, self._numpy_state = outgoing
