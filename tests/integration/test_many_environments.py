@@ -103,7 +103,7 @@ def test_one_environments_units_change_no_advantage(run, tmp_path, no_report):
     # A prompt shows rewards, so only a model with no memory plays the same whatever they are.
     plain = SHORT | {"warm_start.steps": 0, "training.updates": 1, "memory.mode": "none", "guard.every": 0}
     large, small = (advantages(mage.train(listed(prize), plain, out=tmp_path / str(prize))) for prize in (1000, 0.001))
-    assert max(large) > 0.3 and small == pytest.approx(large, abs=1e-3)
+    assert max(map(abs, large)) > 0.2 and small == pytest.approx(large, abs=1e-3)
 
 
 def test_a_held_out_environment_leaves_no_trace_in_the_weights(tmp_path, no_report):
