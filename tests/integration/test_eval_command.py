@@ -83,7 +83,8 @@ def pair(server, **settings):
 
 
 def test_a_writer_that_does_worse_than_the_player_alone_is_told_so(server, tmp_path):
-    run = mage.train(CUPS, pair(server, **{"training.updates": 1}), out=tmp_path / "run")
+    too_short = {"training.updates": 1, "memory.reflection_max_len": 1}  # to say which cup it was under
+    run = mage.train(CUPS, pair(server, **too_short), out=tmp_path / "run")
     for found in (RunFolder(run).results(), mage.evaluate(checkpoint=run)):
         assert (found["verdict"]["answer"], found["verdict"]["headline"]) == ("no", "The player does better alone")
         assert [each["episodes"][-1]["mean_reward"] for each in found["player_alone"].values()] == [1, 1]
