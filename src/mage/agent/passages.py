@@ -12,6 +12,7 @@ _PHRASES = {
 }
 _ADVICE = {"en": "I should choose the {action} one.", "zh": "我应该选择{action}。"}
 MOST_ADVISED = 16
+WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _WORD_OR_MARK = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+|\S")  # Chinese has about two characters a word
 _ABBREVIATIONS = "Mr Mrs Ms Dr Prof St Mt Jr Sr Capt Sgt Rev Gen Inc Ltd Co Ave Rd Fig Vol vs approx dept ext"
 _AFTER_ABBREVIATION = (

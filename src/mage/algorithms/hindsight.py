@@ -5,13 +5,12 @@ read only notes that already inform. Replays tell which actions would have paid,
 The target is never in a prompt: the writer has to find it in what the player saw.
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
 from mage.agent.memory import BLANK, Transcript
-from mage.agent.passages import passages, sentences
+from mage.agent.passages import WORD, passages, sentences
 from mage.config.agent import Language
 from mage.rollout.trajectory import MetaEpisode, Outcome, PlayedEpisode
 
@@ -33,7 +32,6 @@ _WORDING = {
     ),
     "zh": _Wording("选择{}", "避免{}", "或", "，然后", "我应该{}。", "我应该{}，因为“{}”", "{}。", "不要{}。"),
 }
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _FEWEST_AVERAGED = 4
 _MOST_NAMED = 3  # actions, in the advice for one turn
 
@@ -117,7 +115,7 @@ def best_throughout(meta: MetaEpisode) -> list[list[list[Outcome]]]:
 
 
 def _words(text: str) -> list[str]:
-    return _WORD.findall(text.casefold())
+    return WORD.findall(text.casefold())
 
 
 def mentions(text: str, name: str) -> bool:
@@ -129,7 +127,7 @@ def _names(outcomes: Sequence[Outcome]) -> dict[Outcome, str]:
     shared = set.intersection(*(set(_words(outcome.action)) for outcome in outcomes))
     names = {}
     for outcome in outcomes:
-        own = [word for word in _WORD.finditer(outcome.action) if word[0].casefold() not in shared]
+        own = [word for word in WORD.finditer(outcome.action) if word[0].casefold() not in shared]
         names[outcome] = outcome.typed or (outcome.action[own[0].start() : own[-1].end()] if own else outcome.action)
     return names
 

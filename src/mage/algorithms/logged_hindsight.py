@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from mage.agent.conversation import Call
 from mage.agent.memory import Transcript
-from mage.agent.passages import sentences
+from mage.agent.passages import WORD, sentences
 from mage.agent.policy import Kind
 from mage.config.agent import Language
 from mage.rollout.logs.environment import Log
-from mage.rollout.logs.habits import WORD, Habits, History, told, words
+from mage.rollout.logs.habits import Habits, History, told, words
 from mage.rollout.trajectory import MetaEpisode
 
 Fits = Callable[[str], bool]

@@ -12,7 +12,9 @@ from typing import Any
 
 import torch
 
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+|\S")
+from mage.agent.passages import WORD
+
+_WORD_OR_MARK = re.compile(rf"{WORD.pattern}|\S")
 _RARITY = 0.75
 _OWN = 0.7  # a mere sum of words would hide what they mean together, such as which door paid how much
 _FEW = 16  # among more sentences that share a word, that own part is only noise
@@ -26,7 +28,7 @@ def _composed(spellings: Sequence[str], channels: int) -> torch.Tensor:
     A sentence is another token after a space than after a line break, and the two come out equal.
     """
     parts = [
-        tuple(enumerate(_WORD.findall(text))) if text.strip() and "\ufffd" not in text else ((-1, str(token)),)
+        tuple(enumerate(_WORD_OR_MARK.findall(text))) if text.strip() and "\ufffd" not in text else ((-1, str(token)),)
         for token, text in enumerate(spellings)
     ]
     counts = Counter(part for own in dict.fromkeys(parts) for part in own)

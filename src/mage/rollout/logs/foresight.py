@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from mage.agent.conversation import Call, Conversation
 from mage.agent.memory import BLANK, Memory, Transcript
 from mage.agent.parsing import shorten
+from mage.agent.passages import WORD
 from mage.agent.policy import Foreseen, Kind, Prompt, Reply, Request
 from mage.agent.prompter import Prompter
 from mage.core.keys import derive
 from mage.envs.protocol import Ending
 from mage.rollout.driver import Process
 from mage.rollout.logs.environment import Log, LoggedEpisode
-from mage.rollout.logs.habits import WORD, Habits
+from mage.rollout.logs.habits import Habits
 from mage.rollout.trajectory import MetaEpisode, PlayedEpisode
 
 _MESSAGE_CHARS, _PASSED_OVER_CHARS, _MOST_CHARS = 1000, 200, 4000

@@ -3,7 +3,6 @@
 Only counts are used, so nothing here knows a task or a language.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -12,12 +11,12 @@ from statistics import fmean
 import numpy as np
 
 from mage.agent.memory import Transcript
+from mage.agent.passages import WORD
 
 History = Sequence[Transcript]
 """One user's conversations, oldest first."""
 Phrase = tuple[str, ...]
 
-WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
 _LIFT = 2  # a personal word comes back for its user at least this many times as often as chance would have it
 _FEWEST = 4  # cases, for any conclusion
 _USUALLY = 2 / 3
