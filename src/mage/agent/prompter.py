@@ -25,11 +25,11 @@ from mage.envs.tools.tool import Tool
 
 _REPLY_STARTS = {"en": "I choose the", "zh": "我选择"}
 _ANY_EPISODE = Transcript(last="?")
-_HARMLESS = {(LoopContext, "index"), *((Turn, name) for name in Turn._fields)}
+_HARMLESS = {(LoopContext, "index"), *((kind, name) for kind in (Turn, Transcript, Memory) for name in kind._fields)}
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    """Every prompt reads these of every earlier turn, and the checks would be most of a long episode's rendering."""
+    """Every prompt reads these many times, and the checks would be most of its rendering."""
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         return getattr(obj, attribute) if (type(obj), attribute) in _HARMLESS else super().getattr(obj, attribute)

@@ -8,29 +8,16 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from functools import lru_cache
-from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from mage.envs.builtin.alfworld.engine import make_engine
 from mage.envs.builtin.alfworld.games import GameFile, read
 from mage.envs.builtin.alfworld.grounding import ground
 
 Message = dict[str, Any]
-
-
-def _make_engine() -> Any:
-    """What `textworld.start` builds, but only once: each one loads its own copy of the planner's library."""
-    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
-    from textworld import EnvInfos
-    from textworld.envs import PddlEnv
-
-    # Every load and reset translates the game twice, which is nearly all of their cost.
-    planner: Any = import_module("fast_downward")
-    planner.pddl2sas = lru_cache(maxsize=2)(planner.pddl2sas)
-    return AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True, facts=True)))
 
 
 class Player:
@@ -54,7 +41,7 @@ class Player:
 
     def _load(self, path: str) -> Any:
         if self._game is None:
-            self._game = _make_engine()
+            self._game = make_engine()
         if path != self._path:
             self._game.load(read(Path(path), GameFile).model_dump())
             self._path = path
