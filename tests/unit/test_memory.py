@@ -1,6 +1,8 @@
 """What the agent remembers, and what its prompts hold."""
 
 import re
+from collections import Counter
+from random import Random
 
 import pytest
 from stand_ins import Corridor, Puppet, embed_letters, play, runner_for
@@ -134,6 +136,44 @@ def test_retrieval_keeps_every_note_and_shows_those_near_the_observation():
     runner = runner_for(Corridor(1), {"memory.rule": "retrieval", "memory.history_window": 1}, embed_letters)
     [meta] = play(runner, puppet, episodes=5)
     assert (len(meta.episodes[-1].memory.reflections), puppet.prompts[-1].user) == (4, "- walk step\nwalk5-step0")
+
+
+def tallied(notes, first=BLANK, **memory):
+    """The memory after each note."""
+    settings = {f"memory.{key}": value for key, value in {"rule": "tally", "history_window": 1, **memory}.items()}
+    rule, kept = runner_for(Corridor(1), settings).prompter.memory_rule, first
+    for note in notes:
+        kept = rule.keep(kept._replace(reflections=(*kept.reflections, note)), Transcript())
+        yield kept
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tally_counts_every_sentence_that_has_left_the_window(seed):
+    rng, said = Random(seed), ("Arm A paid.", "Arm A failed.", "2 × 3 is 6.", "Dr. Wu left!", "对手弃牌。")
+    notes = [rng.choices(said, k=rng.randint(1, 4)) for _ in range(40)]
+    *_, kept = tallied([rng.choice(" \n").join(note) for note in notes], history_window=2)
+    counts = Counter(sentence for note in notes[:-2] for sentence in note)
+    assert kept.playbook.splitlines() == [f"{count} × {sentence}" for sentence, count in counts.items()]
+    assert len(kept.reflections) == 2
+
+
+def test_a_full_tally_drops_its_rarest_sentence_and_never_the_users_own_lines():
+    notes = ["Rain fell.", "Rain fell.", "Fog rose.", "Sun shone.", "Sun shone.", "Sun shone.", "Done."]
+    *_, kept = tallied(notes, Memory("Be polite.\r\n7 × Wind blew.\r\nAsk twice."), playbook_max_len=15)
+    assert kept.playbook.splitlines() == [
+        "Be polite.",
+        "Ask twice.",
+        "7 × Wind blew.",
+        "2 × Rain fell.",
+        "3 × Sun shone.",
+    ]
+
+
+def test_a_tally_reaches_the_prompt_with_no_call_to_merge():
+    puppet = Puppet(write=lambda _: "It rained.")
+    [meta] = play(runner_for(Corridor(1), {"memory.rule": "tally", "memory.history_window": 1}), puppet, episodes=5)
+    assert puppet.prompts[-1].user == "Playbook: 3 × It rained.\n- It rained.\nwalk5-step0"
+    assert Kind.MERGE not in {call.kind for call in meta.calls()}
 
 
 LEARNT = Memory("Jack bet.\n对手弃牌。", ("-1 chip, because I called.", "**Fold** more.", "2. is too low"))

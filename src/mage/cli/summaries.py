@@ -232,7 +232,8 @@ def _show_trained(results: Results) -> None:
     _totals_table({name: scores.get("total") for name, scores in lines.items()})
     _show_leads(results)
     now, before = (scores["episodes"][-1]["pass_at_k"] for scores in (after, results["before"]))
-    say(f"Pass@k, the share won at least once: {now:.1%}, and {before:.1%} before RL.")
+    if now or before:  # a log has no wins, nor has a task that only scores
+        say(f"Pass@k, the share won at least once: {now:.1%}, and {before:.1%} before RL.")
     _show_context(after, results["before"] if results["update"] else None)
     _show_verdict(results)
 

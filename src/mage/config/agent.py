@@ -21,7 +21,8 @@ class MemorySettings(Settings):
     """What survives an episode: its reflection, its transcript, both, or nothing."""
     rule: PluginName = "window"
     """What is kept and shown of those. `window` keeps the latest. `playbook` has the model merge those that leave the
-    window. `retrieval` keeps all, and recalls those nearest the observation. Or [your own](extending.md)."""
+    window, and `tally` counts their sentences. `retrieval` keeps all, and recalls those nearest the observation. Or
+    [your own](extending.md)."""
     options: PluginOptions = Field(default_factory=dict)
     """That rule's own options, which it checks."""
     budget: int | None = Field(default=None, ge=16)

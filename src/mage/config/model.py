@@ -53,6 +53,8 @@ class StarterSettings(Settings):
     """The most tokens that its tokenizer may have."""
     sentences: NonNegativeInt = 0
     """The most sentences that are one token each, besides. They are those that recur in the demonstrations."""
+    numbers: int = Field(default=0, ge=0, le=10_000)
+    """Whole numbers up to this are one token each, and [near ones are alike](starter.md#numbers). 0 is none."""
     head_width: Literal[16, 32] = 32
     """Channels in an attention head."""
     weight_scale: PositiveFloat = 0.5

@@ -68,9 +68,10 @@ class Recipe(AgentSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.memory.rule == "playbook" and not (self.memory.reflects and self.memory.history_window):
-            raise ValueError("memory.rule=playbook needs reflections in memory.mode, and a memory.history_window")
-        if (self.memory.rule == "retrieval" or self.eval.save_playbook) and not self.memory.reflects:
+        rule = self.memory.rule
+        if rule in ("playbook", "tally") and not (self.memory.reflects and self.memory.history_window):
+            raise ValueError(f"memory.rule={rule} needs reflections in memory.mode, and a memory.history_window")
+        if (rule == "retrieval" or self.eval.save_playbook) and not self.memory.reflects:
             raise ValueError("memory.rule=retrieval and eval.save_playbook need reflections in memory.mode")
         if (self.eval.switch_at or 0) > (episodes := self.eval.episodes or self.episodes):
             raise ValueError(f"eval.switch_at is past the last episode, {episodes}. Raise eval.episodes")
@@ -82,6 +83,8 @@ class Recipe(AgentSettings):
             raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
         if self.training.optimizer == "muon" and self.training.sharding == "fsdp":
             raise ValueError("training.optimizer=muon needs whole matrices, which training.sharding=fsdp splits")
+        if self.model.starter.numbers and self.training.sharding == "fsdp":
+            raise ValueError("model.starter.numbers holds rows still, which training.sharding=fsdp would train")
         if self.model.finetune == "qlora" and self.training.sharding == "fsdp":
             raise ValueError("model.finetune=qlora packs weights in a way that training.sharding=fsdp cannot split")
         if self.training.freeze_writer and self.player.model:

@@ -33,6 +33,7 @@ _LEARNT_WITH = (
     "model.name",
     "model.starter.head_width",
     "model.starter.layers",
+    "model.starter.numbers",
     "model.starter.sentences",
     "model.starter.vocabulary",
     "model.starter.weight_scale",

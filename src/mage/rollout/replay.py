@@ -8,7 +8,7 @@ A replay that is *myopic* ends with the changed action.
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from random import Random
 from typing import NamedTuple
@@ -34,6 +34,17 @@ def _as_before(step: Step, moves: Sequence[str], rng: Random) -> str:
     if step.examples:
         return rng.choice(step.examples)
     return fill(rng.choice(step.actions or [SLOT]), lambda: rng.choice(step.observation.split() or ["?"]))
+
+
+class _Unseeded:
+    """Seeding costs as much as a short replay, and most draw nothing."""
+
+    def __init__(self, *keys: int) -> None:
+        self._keys = keys
+
+    @cached_property
+    def seeded(self) -> Random:
+        return Random(derive(*self._keys))
 
 
 class _Path(NamedTuple):
@@ -70,8 +81,8 @@ class _Search:
         """
         environment, played = self.environment, self.played
         assert played.restart
-        rival, rng = iter(played.opponent_moves), Random(derive(self.key, turn, attempt))
-        offers, actions = list[Step](), list[str]()
+        rival, offers, actions = iter(played.opponent_moves), list[Step](), list[str]()
+        rng = _Unseeded(self.key, turn, attempt)
         self.left -= 1
         myopic = self._is_myopic(path.offers[turn])
         with closing_episode((yield played.restart) if environment.is_slow else played.restart()) as episode:
@@ -83,10 +94,10 @@ class _Search:
                 if step.ending or (is_spent and not step.for_opponent):
                     break
                 if step.for_opponent:
-                    move = _as_before(step, list(islice(rival, 1)), rng)
+                    move = _as_before(step, list(islice(rival, 1)), rng.seeded)
                 elif now > turn:
-                    usual = rng.choices(self.habits[step.observation]) if step.observation in self.habits else []
-                    move = _as_before(step, [] if attempt else [*path.actions[now : now + 1], *usual], rng)
+                    usual = rng.seeded.choices(habit) if (habit := self.habits.get(step.observation)) else []
+                    move = _as_before(step, [] if attempt else [*path.actions[now : now + 1], *usual], rng.seeded)
                 elif step.observation == path.offers[now].observation:
                     move = action if now == turn else path.actions[now]
                 else:

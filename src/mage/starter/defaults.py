@@ -68,8 +68,9 @@ def for_many_moves(recipe: Recipe, survey: Survey, values: Values) -> Values:
 
 def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
     writes = (recipe.memory.reflects and not quotes) or writes_actions(recipe, survey)
+    selects = recipe.warm_start.quotes != "random"  # after a few steps it would still stop at its first sentence
     values = _batch(recipe, survey, 3072) | {
-        "warm_start.steps": 200 if writes or survey.demonstrates else 40,
+        "warm_start.steps": 200 if writes or selects or survey.demonstrates else 40,
         "warm_start.batch_size": 8,
         "training.updates": 300,
         "training.patience": 40,

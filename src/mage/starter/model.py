@@ -10,6 +10,7 @@ from mage.config.model import ModelSettings, StarterSettings
 from mage.models.local.loading import random_model, stored_parts
 from mage.models.local.model import LocalModel
 from mage.starter.first_weights import initialise
+from mage.starter.numbers import hold_numbers, place_numbers
 from mage.starter.tokenizer import ends_tokens_with_lines, train_tokenizer
 
 
@@ -35,16 +36,26 @@ def starter_config(settings: StarterSettings, vocabulary: int) -> Any:
     )
 
 
+def _starter(
+    config: Any, tokenizer: Any, settings: ModelSettings, precision: str, seed: int, is_new: bool
+) -> LocalModel:
+    highest = settings.starter.numbers
+
+    def prepare(causal_lm: Any) -> None:
+        if is_new and _has_induction(settings.starter):
+            initialise(causal_lm, tokenizer)
+        if highest:
+            place_numbers(causal_lm, tokenizer, highest)
+            hold_numbers(causal_lm, tokenizer, highest)
+
+    return random_model(config, tokenizer, settings, precision, seed, ends_tokens_with_lines(tokenizer), prepare)
+
+
 def new_starter(texts: Iterable[str], settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:
     tokenizer = train_tokenizer(texts, settings.starter)
-    config = starter_config(settings.starter, len(tokenizer))
-    by_line = ends_tokens_with_lines(tokenizer)
-    if not _has_induction(settings.starter):
-        return random_model(config, tokenizer, settings, precision, seed, by_line)
-    return random_model(config, tokenizer, settings, precision, seed, by_line, lambda lm: initialise(lm, tokenizer))
+    return _starter(starter_config(settings.starter, len(tokenizer)), tokenizer, settings, precision, seed, is_new=True)
 
 
 def blank_starter(folder: Path, settings: ModelSettings, precision: str = "fp32", seed: int = 0) -> LocalModel:
     """With a checkpoint's shape and tokenizer, ready for its weights."""
-    config, tokenizer = stored_parts(folder)
-    return random_model(config, tokenizer, settings, precision, seed, ends_tokens_with_lines(tokenizer))
+    return _starter(*stored_parts(folder), settings, precision, seed, is_new=False)

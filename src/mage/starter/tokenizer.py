@@ -13,6 +13,7 @@ from mage.agent.conversation import Call
 from mage.config.model import StarterSettings
 from mage.config.training import LearningSettings
 from mage.rollout.mixture import Mixture
+from mage.starter.numbers import spellings
 from mage.training.warm_start import Demonstrations, own_calls
 
 _END = "<|end|>"
@@ -22,6 +23,7 @@ _TEMPLATE = "{{ messages | map(attribute='content') | join('\\n') }}"
 _WORDS = r" ?\p{Han}{1,4}| ?\p{L}+| ?-?\p{N}+|\n?> ?(?= )| ?[^\s\p{L}\p{N}]\n?|\s"
 _WORDS_ALONE = _WORDS.replace(r"\n?|", "|")  # a line break belongs to the sentence after it
 _SENTENCE = re.compile(r"\s?\S.*?(?:[.!?](?=\s)|[。！？]|$)", re.MULTILINE)
+_NUMBER = re.compile(r" ?-?\d+")
 _RECURRING = 8
 _EPISODES = 256
 _WHOLE_CHARS = 2_000_000  # of an environment's corpus, before repeats are left out
@@ -62,25 +64,36 @@ def _splitter(pattern: str) -> Any:
     return pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), _BYTES])
 
 
-def _recurring_sentences(texts: Sequence[str], most: int) -> list[str]:
+def _recurring_sentences(texts: Sequence[str], settings: StarterSettings) -> list[str]:
     """Each with the space or line break before it. A rare one stays words, which it shares with others."""
-    counts = Counter(sentence for text in texts for sentence in set(_SENTENCE.findall(text)))
+
+    def sentences(text: str) -> set[str]:
+        found = set(_SENTENCE.findall(text))
+        return {part for each in found for part in _NUMBER.split(each) if part} if settings.numbers else found
+
+    counts = Counter(sentence for text in texts for sentence in sentences(text))
     return [
         sentence
-        for sentence, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:most]
+        for sentence, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[: settings.sentences]
         if count >= _RECURRING
     ]
 
 
-def _with_sentences(tokenizer: Any, sentences: Sequence[str]) -> Any:
-    """Prompts become a few tokens that each mean something, which a tiny model learns to read far sooner."""
+def _with_tokens(tokenizer: Any, texts: Sequence[str]) -> Any:
     described = json.loads(tokenizer.to_str())
     vocabulary = described["model"]["vocab"]
-    for sentence in sentences:
-        [(spelling, _)] = _BYTES.pre_tokenize_str(sentence)
+    for text in texts:
+        [(spelling, _)] = _BYTES.pre_tokenize_str(text)
         vocabulary.setdefault(spelling, len(vocabulary))
     described["model"]["ignore_merges"] = True
-    tokenizer = Tokenizer.from_str(json.dumps(described))
+    whole = Tokenizer.from_str(json.dumps(described))
+    whole.pre_tokenizer = _splitter(_WORDS_ALONE)
+    return whole
+
+
+def _with_sentences(tokenizer: Any, sentences: Sequence[str]) -> Any:
+    """Prompts become a few tokens that each mean something, which a tiny model learns to read far sooner."""
+    tokenizer = _with_tokens(tokenizer, sentences)
     escaped = (
         "".join(rf"\x{{{ord(letter):x}}}" for letter in sentence)
         for sentence in sorted(sentences, key=len, reverse=True)
@@ -101,11 +114,13 @@ def train_tokenizer(texts: Iterable[str], settings: StarterSettings) -> Any:
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
-    if sentences := _recurring_sentences(texts, settings.sentences):
+    if settings.numbers:
+        tokenizer = _with_tokens(tokenizer, spellings(settings.numbers))
+    if sentences := _recurring_sentences(texts, settings):
         tokenizer = _with_sentences(tokenizer, sentences)
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE)
 
 
 def ends_tokens_with_lines(tokenizer: Any) -> bool:
-    """True of a starter tokenizer that has sentences."""
+    """True of a starter tokenizer that has sentences or numbers."""
     return bool(tokenizer.backend_tokenizer.model.ignore_merges)

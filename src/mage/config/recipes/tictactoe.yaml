@@ -18,9 +18,10 @@ training:
   overrun: 0
   optimizer: muon
   learning_rate: 0.006
+  freeze_writer: true  # reward would have it drop the clues that the actor cannot use yet
 loss:
   forecast: 0.5  # with none, play settles on one safe reply before the reflections are worth reading
-  reflection_kl: 0.1
+  action_entropy: 0.25  # each opponent loses to only one or two lines of play
 guard:
   every: 0
 eval:

@@ -39,7 +39,7 @@ def final_results(
     suite = Suite(shared, recipe.eval)
     (trained, untrained, writer, player), update = policies, curves.scored_update
     deterministic = not recipe.eval.temperature
-    writer_learnt = suite.has_memory and recipe.memory.reflects and update > 0
+    writer_learnt = suite.has_memory and recipe.memory.reflects and update > 0 and not recipe.training.freeze_writer
     controls = suite.controls
     scores: dict[str, Evaluation] = {}
     samples = {}

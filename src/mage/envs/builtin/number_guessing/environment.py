@@ -1,6 +1,7 @@
 """Where the targets come from: a latent that is drawn for the meta-episode, or a recorded sequence."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from random import Random
 from typing import get_args
@@ -39,6 +40,7 @@ class NumberGuessing(Environment):
     def __init__(self, options: NumberGuessingOptions | None = None, language: Language = "en") -> None:
         super().__init__(options, language)
         self._latents = list(dict.fromkeys(self.options.latents))
+        self._target = lru_cache(maxsize=1)(self._draw)  # replays start one game hundreds of times in a row
         self._recorded: dict[str, list[int]] = {}
         if self.options.data:
             sequences, digest = read_records(Path(self.options.data).expanduser())
@@ -56,14 +58,20 @@ class NumberGuessing(Environment):
             return list(self._recorded)
         return [f"{latent} {split} {number}" for latent in self._latents for number in range(_DRAWN_ITEMS)]
 
+    def _latent(self, item: str | None, task_seed: int) -> str:
+        return _latent_of(item) if item else Random(f"latent {task_seed}").choice(self._latents)
+
+    def _draw(self, item: str | None, task_seed: int, seed: int) -> int:
+        possible = possible_targets(self._latent(item, task_seed), Random(f"pattern {task_seed}"))
+        return Random(f"target {seed}").choice(possible)
+
     def category(self, task: Task) -> str:
-        return _latent_of(task.item) if task.item else Random(f"latent {task.seed}").choice(self._latents)
+        return self._latent(task.item, task.seed)
 
     def start(self, task: Task, seed: int) -> Game:
         if task.item in self._recorded:
             return self.resume(task, seed, 0)
-        possible = possible_targets(self.category(task), Random(f"pattern {task.seed}"))
-        return Game(Random(f"target {seed}").choice(possible))
+        return Game(self._target(task.item, task.seed, seed))
 
     def resume(self, task: Task, seed: int, carry: int) -> Game:
         """Past its end, a recorded sequence begins again."""
