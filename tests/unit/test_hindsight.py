@@ -112,6 +112,37 @@ def test_replays_find_a_whole_plan_where_no_single_change_pays(code):
     assert taught == [code[turn] * code.startswith("1" * turn) for turn in range(3)]
 
 
+class Shop(mage.Environment):
+    """To browse and come back is a detour. To ask shows something new."""
+
+    rules, max_turns = "RULES", 6
+
+    class Visit(mage.Episode):
+        opening = mage.Step("Counter.", ["buy", "browse", "ask", "leave"])
+
+        def step(self, action):
+            if action in ("buy", "leave"):
+                return mage.Step("Bye.", reward=float(action == "buy"), ending=WIN)
+            pages = {"browse": mage.Step("Shelf.", ["back"]), "ask": mage.Step("It is fresh.", ["buy"])}
+            return pages.get(action, self.opening)
+
+    def start(self, task, seed):
+        return self.Visit()
+
+
+def test_a_detour_is_not_taught_where_the_direct_way_earns_as_much():
+    [first] = replayed(Shop(), episodes=1).episodes
+    assert paid(first.outcomes[0]) == {"buy": 1, "ask": 1, "leave": 0}
+
+
+def test_typing_is_taught_only_where_it_does_not_tie_with_the_best_listed_action():
+    def taught(listed):
+        typed = [Outcome(f"find {word}", reward, word) for word, reward in (("a", 0), ("b", 0), ("c", 1))]
+        return {outcome.action for outcome in gains([Outcome("usual", listed, ""), *typed])}
+
+    assert (taught(1), taught(0), taught(2)) == ({"usual"}, {"find c"}, {"usual", "find c"})
+
+
 def test_replays_change_nothing_that_the_agent_sees_or_earns():
     def seen(replays):
         puppet = Puppet()

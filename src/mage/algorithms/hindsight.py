@@ -46,12 +46,16 @@ class Advice(NamedTuple):
 
 
 def gains(outcomes: Sequence[Outcome]) -> dict[Outcome, float]:
-    """What each action earned above the worst. Of those that were typed, only the best and shortest counts."""
+    """What each action earned above the worst.
+
+    Of those that were typed, only the best and shortest counts, and not if it merely ties with the best listed one.
+    """
     typed = [outcome for outcome in outcomes if outcome.typed]
     kept = [outcome for outcome in outcomes if not outcome.typed]
     if typed:
         best = max(typed, key=lambda outcome: (outcome.reward, -len(outcome.typed)))
-        kept += [best] if best.reward > median(outcome.reward for outcome in typed) else []
+        is_needed = best.reward != max((outcome.reward for outcome in kept), default=None)
+        kept += [best] if is_needed and best.reward > median(outcome.reward for outcome in typed) else []
     worst = min((outcome.reward for outcome in outcomes), default=0.0)
     return {outcome: outcome.reward - worst for outcome in kept if outcome.reward > worst}
 

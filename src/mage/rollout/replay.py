@@ -5,6 +5,7 @@ played. Where that will not do, it is what the group did on the same observation
 A replay that is *myopic* ends with the changed action.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -54,6 +55,18 @@ class _Path(NamedTuple):
     actions: Sequence[str]
     reward: float
     won: bool = False
+
+    def circles(self, turn: int) -> bool:
+        """Whether it comes back, after this turn, to something that it has seen."""
+        seen = [offer.observation for offer in self.offers]
+        return any(seen.index(seen[later]) < later for later in range(turn + 1, len(seen)))
+
+
+def _without_detours(found: dict[Outcome, _Path], turn: int) -> dict[Outcome, _Path]:
+    """A step back and forth earns what the direct way does, and would be taught as much."""
+    direct = max((path.reward for path in found.values() if not path.circles(turn)), default=-math.inf)
+    worst = min((path.reward for path in found.values()), default=0.0)
+    return {each: path for each, path in found.items() if not (worst < path.reward <= direct and path.circles(turn))}
 
 
 @dataclass
@@ -145,8 +158,8 @@ class _Search:
             for attempt in range(1, share // len(tries)):
                 again = yield from self._branches(path, turn, tries, attempt)
                 if any(outcome.reward > max(rewards) for outcome in again):
-                    return again
-        return found
+                    return _without_detours(again, turn)
+        return _without_detours(found, turn)
 
     def run(self) -> Process[None]:
         """Compare the actions of each turn, both as it was played and after the best earlier moves."""
