@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 _SHORTEST_PERIOD = 3  # at 2, a sine is 0 on every whole number
-_HEAD_SCALE = 2.0
+_HEAD_SCALE, _COPY_SCALE = 2.0, 0.5
 
 
 def spellings(highest: int) -> list[str]:
@@ -29,6 +29,13 @@ def _waves(highest: int, count: int) -> torch.Tensor:
     return 2**0.5 * torch.cat([angles.sin(), angles.cos()], 1)
 
 
+def _copy_waves(attention: Any, used: int) -> None:
+    """To attend to a number is then to favour it. Training would find the long waves soon, and the short ones late."""
+    width = len(attention.o_proj.weight)
+    attention.v_proj.weight.copy_(torch.eye(width // 2, width).repeat(2, 1))
+    attention.o_proj.weight.zero_()[:used] = _COPY_SCALE * torch.eye(used, width // 2).repeat(1, 2)
+
+
 @torch.no_grad()
 def place_numbers(causal_lm: Any, tokenizer: Any, highest: int) -> None:
     """The waves take three quarters of the channels that tokens begin in. The rest say that it is a number."""
@@ -40,6 +47,7 @@ def place_numbers(causal_lm: Any, tokenizer: Any, highest: int) -> None:
     embeddings[rows, :used] = waves
     head[rows] = head[rows[[0, -1]]].repeat_interleave(highest + 1, 0)  # so that it can choose the space
     head[rows, :used] = _HEAD_SCALE * width**-0.5 * waves
+    _copy_waves(causal_lm.model.layers[-1].self_attn, used)
 
 
 def hold_numbers(causal_lm: Any, tokenizer: Any, highest: int) -> None:

@@ -4,7 +4,7 @@ env:
   name: number_guessing
 model:
   name: starter
-  starter: {numbers: 1000, width: 64}
+  starter: {numbers: 1000, width: 64, head_width: 32}
 actions:
   max_tokens: 4
 memory:
