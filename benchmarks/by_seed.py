@@ -69,6 +69,19 @@ def bandit(runs):
     print_table(["Seed", "Exact total before RL", "Exact total"], [*rows, ("Mean", *means)])
 
 
+def number_guessing(runs):
+    def row(seed, found, name):
+        totals = found["total_by_opponent"]
+        return seed, name, *(plus_minus(totals[each]["mean_reward"], totals[each]["ci95"], 2) for each in latents)
+
+    latents, rows = sorted(results(runs[0])["after"]["total_by_opponent"], reverse=True), []
+    for run in runs:
+        found = results(run)
+        plays = {"Before RL": found["before"], "Trained": found["after"]} | found["controls"]
+        rows += [row(seed_of(run), play, name) for name, play in plays.items()]
+    print_table(["Seed", "Total", *latents], rows)
+
+
 def wins(runs):
     def row(seed, found):
         plays = [found["before"], *found["controls"].values()]
@@ -106,6 +119,9 @@ def webshop(runs):
 def alfworld(runs):
     """One numbering of a game's places is mostly luck. So each game is played under many, and counts once."""
 
+    if read_config(runs[0])[0].env.model_dump().get("view") != "brief":
+        return
+
     def by_game(played):
         wins = [meta.episodes[-1].reward for meta in played]
         return [fmean(wins[start : start + NUMBERINGS]) for start in range(0, len(wins), NUMBERINGS)]
@@ -130,7 +146,7 @@ def alfworld(runs):
 
 
 OWN_TABLES = {"mdp": totals, "gymnasium": wins, "textarena": wins}
-OWN_TABLES |= {table.__name__: table for table in (alfworld, bandit, rrps, tictactoe, webshop)}
+OWN_TABLES |= {table.__name__: table for table in (alfworld, bandit, number_guessing, rrps, tictactoe, webshop)}
 
 if __name__ == "__main__":
     asked = arguments(__doc__, "recipe")

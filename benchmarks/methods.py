@@ -1,4 +1,7 @@
-"""Tune every method alike, and then compare each one's best on new seeds, which count from 0."""
+"""Tune every method alike, and then compare each one's best on new seeds, which count from 0.
+
+`--budget N` adds rows in which reflections and transcripts each have N tokens of memory.
+"""
 
 from figures import arguments, mean_of, print_table, results, trained, updates_of
 
@@ -35,11 +38,13 @@ def tuned(asked, name, settings):
 
 
 def main():
-    asked, compared, trials = arguments(__doc__, "recipe", seeds=6), {}, {}
-    for name, own in METHODS.items():
+    asked, compared, trials = arguments(__doc__, "recipe", seeds=6, budget=0), {}, {}
+    budget = {"memory.budget": asked.budget, "memory.history_window": None}
+    within = {f"{name}-{asked.budget}": METHODS[name] | budget for name in ("mage", "transcripts") if asked.budget}
+    for name, own in (METHODS | within).items():
         settings = asked.overrides | own | {"eval.controls": False, "guard.every": 0}
-        if name == "transcripts":  # it writes nothing, so it gets more updates for as many tokens
-            [probe] = trained(asked.recipe, settings, asked.out / "transcripts-probe", TUNING_SEEDS)
+        if name.startswith("transcripts"):  # it writes nothing, so it gets more updates for as many tokens
+            [probe] = trained(asked.recipe, settings, asked.out / f"{name}-probe", TUNING_SEEDS)
             settings["training.updates"] = round(len(updates_of(probe)) * tokens(trials["mage"]) / tokens(probe))
         entropy, trials[name] = tuned(asked, name, settings)
         runs = trained(asked.recipe, settings | {"loss.action_entropy": entropy}, asked.out / name, range(asked.seeds))

@@ -242,6 +242,13 @@ def test_the_starter_is_taken_only_for_closed_text(task, is_open, caplog):
     assert ("cannot read those" in caplog.text) == is_open
 
 
+@pytest.mark.parametrize("numbers", [0, 1000])
+def test_new_numbers_make_text_open_unless_the_starter_knows_them(numbers, caplog):
+    with open_mixture(asked := load_recipe("number-guessing", {"model.starter.numbers": numbers})) as mixture:
+        derived_recipe(mixture, asked)
+    assert ("cannot read those" in caplog.text) == (not numbers)
+
+
 def test_a_starter_agent_warns_once_of_words_that_it_does_not_know(tmp_path, caplog):
     agent = mage.Agent.load(train(tmp_path / "run", {"training.updates": 0}))
     caplog.clear()

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean, pstdev
@@ -63,12 +63,13 @@ def _wording(episode: PlayedEpisode) -> set[str]:
     return {*_WORD.findall(text), *sentences(_NUMBER.sub("0", text))}
 
 
-def _novelty(trained_on: Sequence[MetaEpisode], tested_on: Sequence[MetaEpisode]) -> float:
-    known = set[str]().union(*(_wording(episode) for meta in trained_on for episode in meta.episodes))
+def _novelty(trained_on: Sequence[MetaEpisode], tested_on: Sequence[MetaEpisode], words: Iterable[str]) -> float:
+    known = set(words).union(*(_wording(episode) for meta in trained_on for episode in meta.episodes))
     return fmean(not _wording(meta.episodes[0]) <= known for meta in tested_on)
 
 
-def survey(runner: Runner, reflect_hook: bool) -> Survey:
+def survey(runner: Runner, reflect_hook: bool, known_words: Iterable[str] = ()) -> Survey:
+    """`known_words` are those that the model reads with no training."""
     if runner.log:  # nothing in it can be played, and a conversation is read in one call
         return Survey(0.0, 1.0, 0.0, False, episode_words=0, scripted_words=0, demonstrates=False, is_slow=False)
     environment, settings = runner.environment, runner.settings
@@ -101,7 +102,7 @@ def survey(runner: Runner, reflect_hook: bool) -> Survey:
     seconds = time.monotonic() - began
     # Only the test's words are looked at: a model that knows none of them cannot pass it.
     tests = fixed_set(environment, "test", mix, seats_of(environment, settings.population.seat), count // 4, 1)
-    novelty = _novelty(played, play(tests, 1, Script(runner.prompter, random_action)))
+    novelty = _novelty(played, play(tests, 1, Script(runner.prompter, random_action)), known_words)
     episodes = [episode for meta in played for episode in meta.episodes]
     firsts = (meta.episodes[0] for meta in played)
     prompts = (call.prompt for episode in firsts for call in (*episode.actions[-1:], *episode.reflections))

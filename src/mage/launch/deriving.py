@@ -64,7 +64,8 @@ def derived_recipe(
     recipe = with_log_defaults(recipe, SMALL_PRETRAINED)
     if not (recipe.derive and _learns(recipe)):
         return recipe
-    surveys = mixture.trained.each(lambda _, runner: survey(runner, recipe.warm_start.reflect_hook))
+    numbers = [str(number) for number in range(recipe.model.starter.numbers + 1) if recipe.model.starter.numbers]
+    surveys = mixture.trained.each(lambda _, runner: survey(runner, recipe.warm_start.reflect_hook, numbers))
     recipe = with_env_scales(recipe, surveys)
     overall = combined(surveys, mixture.weights, recipe.credit.env_scales)
     recipe = _with_model(recipe, overall)
