@@ -111,8 +111,8 @@ def test_the_expert_wins_every_reachable_test_goal(shop):
 @pytest.mark.parametrize(
     ("pages", "wins"),
     [
-        ({}, [105, 143, 158, 163, 166]),
-        ({"pages": "compact", "results_per_page": 5, "option_values": 1, "max_turns": 8}, [104, 138, 153, 162, 167]),
+        ({}, [100, 122, 131, 140, 144]),
+        ({"pages": "compact", "results_per_page": 5, "option_values": 1, "max_turns": 8}, [108, 130, 138, 154, 167]),
         ({"pages": "checked", "results_per_page": 25}, [108, 131, 138, 141, 142]),
     ],
 )

@@ -116,7 +116,7 @@ def test_compact_pages_and_statistics(data):
         "Bought result 1\nScore: 1.00",
     ]
     assert episode.statistics() == {"exploratory_share": 0.4, "bought": 1, "score": 1, "unreachable_goal": 0}
-    assert episode.reflect() == "I won because result 1 matched, so I should buy it again."
+    assert episode.reflect() == "I won because result 1 matched, so I should click[1]."
 
 
 @pytest.mark.parametrize("action", ["", "buy", "search[]", "search[ ]", "click[a1]", "click[buy now]"])
@@ -127,7 +127,7 @@ def test_an_illegal_action_changes_nothing(data, action):
 
 def test_the_demonstrator_avoids_what_failed_and_repeats_what_won(data):
     episode, _ = visit(data, "search[tall mug]")
-    failed = "I lost because result 1 fell short, so I should try another."
+    failed = "I lost because result 1 fell short, so I should click[2]."
     assert {episode.demonstrate([failed], Random(seed)) for seed in range(20)} == {"click[a2]"}
     assert episode.demonstrate(["I won because result 2 matched"], Random(0)) == "click[a2]"
 

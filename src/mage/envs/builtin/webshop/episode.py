@@ -63,7 +63,7 @@ class Visit(Episode):
         return shoppers.demonstrate(self._browser, self._place, reflections, rng)
 
     def reflect(self) -> str:
-        return shoppers.reflect(self._place, won=self._score == 1)
+        return shoppers.reflect(self._browser, self._place, won=self._score == 1)
 
     def expert(self) -> str:
         return shoppers.expert(self._browser, self._place, self._goal)

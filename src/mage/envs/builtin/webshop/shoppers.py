@@ -45,13 +45,20 @@ def _choose_then_buy(browser: Browser, place: Place, wanted: Mapping[str, str]) 
     return _click(BUY)
 
 
-def reflect(place: Place, won: bool) -> str:
+def _after(browser: Browser, place: Place, index: int) -> list[int]:
+    """The page's results, going round from the one after `index`."""
+    return sorted(browser.shown_results(place), key=lambda each: each <= index)
+
+
+def reflect(browser: Browser, place: Place, won: bool) -> str:
+    """It spells out the action, since a small model learns to copy far sooner than to infer."""
     if not (place.bought and place.product):
         return "I lost because I bought nothing, so I should buy sooner."
     rank = place.rank
     if won:
-        return f"I won because result {rank} matched, so I should buy it again."
-    return f"I lost because result {rank} fell short, so I should try another."
+        return f"I won because result {rank} matched, so I should {_open_result(browser, place, rank - 1)}."
+    following = _open_result(browser, place, _after(browser, place, rank - 1)[0])
+    return f"I lost because result {rank} fell short, so I should {following}."
 
 
 def _first_to_check(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> int:
@@ -63,7 +70,7 @@ def _first_to_check(browser: Browser, place: Place, reflections: Sequence[str], 
 
 
 def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> str:
-    """Search for the goal, and buy the result that won before, or else the best one that has not failed."""
+    """Search for the goal, and buy the result that won before, or else the next one that has not failed."""
     if browser.checked and place.results and not place.product:
         return _open_result(browser, place, _first_to_check(browser, place, reflections, rng))
     verdicts = {int(rank) - 1: word == "matched" for rank, word in _VERDICT.findall(" ".join(reflections))}
@@ -83,11 +90,10 @@ def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng:
         return _click(SUGGESTIONS[0]) if browser.compact and not place.query else f"search[{browser.request}]"
     if winners:
         return _open_result(browser, place, winners[-1])
-    shown = browser.shown_results(place)
-    untried = [index for index in range(shown.start, len(place.results)) if index not in verdicts] or [0]
-    others = [index for index in untried[1:] if index in shown]
+    in_turn = _after(browser, place, next(reversed(verdicts), -1))
+    first, *others = [index for index in in_turn if index not in verdicts] or [0]
     stray = others and rng.random() < _SKIP_RESULT
-    return _open_result(browser, place, rng.choice(others) if stray else untried[0])
+    return _open_result(browser, place, rng.choice(others) if stray else first)
 
 
 def _best_options(browser: Browser, goal: Goal, product: Product) -> dict[str, str]:
