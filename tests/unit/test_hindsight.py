@@ -135,6 +135,23 @@ def test_a_detour_is_not_taught_where_the_direct_way_earns_as_much():
     assert paid(first.outcomes[0]) == {"buy": 1, "ask": 1, "leave": 0}
 
 
+def test_a_way_that_looks_the_same_twice_is_no_detour_if_it_is_the_shortest():
+    class Walk(mage.Episode):
+        opening, rooms = mage.Step("Hall.", ["short", "long", "quit"]), None
+
+        def step(self, action):
+            ways = {"short": ["Hall.", "Hall."], "long": ["A.", "B.", "C."], "quit": []}
+            self.rooms = iter(ways[action]) if self.rooms is None else self.rooms
+            room = next(self.rooms, None)
+            return mage.Step(room, ["on"]) if room else mage.Step("Out.", reward=float(action == "on"), ending=WIN)
+
+    class Maze(Shop):
+        def start(self, task, seed):
+            return Walk()
+
+    assert paid(replayed(Maze(), episodes=1).episodes[0].outcomes[0]) == {"short": 1, "long": 1, "quit": 0}
+
+
 def test_typing_is_taught_only_where_it_does_not_tie_with_the_best_listed_action():
     def taught(listed):
         typed = [Outcome(f"find {word}", reward, word) for word, reward in (("a", 0), ("b", 0), ("c", 1))]

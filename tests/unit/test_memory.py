@@ -11,6 +11,8 @@ from mage.agent.memory import BLANK, Memory, Transcript, Turn, forget
 from mage.agent.playbook import MAX_BYTES, load_library, load_playbook, save_playbook
 from mage.agent.policy import Kind, Reply
 from mage.agent.retrieval import recall
+from mage.config.agent import AgentSettings
+from mage.config.loading import amend
 from mage.core.errors import InputError
 from mage.envs.protocol import Ending
 from mage.rollout.scripted import demonstrator
@@ -153,26 +155,42 @@ def test_a_tally_counts_every_sentence_that_has_left_the_window(seed):
     notes = [rng.choices(said, k=rng.randint(1, 4)) for _ in range(40)]
     *_, kept = tallied([rng.choice(" \n").join(note) for note in notes], history_window=2)
     counts = Counter(sentence for note in notes[:-2] for sentence in note)
-    assert kept.playbook.splitlines() == [f"{count} × {sentence}" for sentence, count in counts.items()]
+    assert kept.playbook.splitlines() == ["Tally:", *(f"{count} × {said}" for said, count in counts.items())]
     assert len(kept.reflections) == 2
 
 
-def test_a_full_tally_drops_its_rarest_sentence_and_never_the_users_own_lines():
-    notes = ["Rain fell.", "Rain fell.", "Fog rose.", "Sun shone.", "Sun shone.", "Sun shone.", "Done."]
-    *_, kept = tallied(notes, Memory("Be polite.\r\n7 × Wind blew.\r\nAsk twice."), playbook_max_len=15)
-    assert kept.playbook.splitlines() == [
-        "Be polite.",
-        "Ask twice.",
-        "7 × Wind blew.",
-        "2 × Rain fell.",
-        "3 × Sun shone.",
-    ]
+def test_a_full_tally_keeps_its_commonest_sentences_and_the_users_own_lines():
+    notes = ["Rain fell.", "Rain fell.", "Fog rose.", "Sun shone.", "Long " * 30, "Done."]
+    first = Memory("2 × 500 mg is my dose\r\n\r\nTALLY: \r\n7 × Wind blew.\r\nAsk twice.")
+    *_, kept = tallied(notes, first, playbook_max_len=18)
+    counts = ["Tally:", "7 × Wind blew.", "2 × Rain fell.", "1 × Sun shone."]
+    assert kept.playbook.splitlines() == ["2 × 500 mg is my dose", "Ask twice.", *counts]
+
+
+def test_a_budget_hides_whole_lines_of_a_tally_and_the_rarest_first():
+    memory = Memory("Tally:\n1 × Arm B failed.\n31 × Arm C paid.\n2 × Arm A paid.\n9 × Arm C failed.")
+    prompter = runner_for(Corridor(1), {"memory.rule": "tally", "memory.budget": 16}).prompter
+    shown = prompter.within_budget(prompter.memory_rule.recall(memory, ""))
+    assert shown.playbook == "Tally:\n31 × Arm C paid.\n9 × Arm C failed."
+
+
+def test_a_tally_from_a_folder_of_playbooks_keeps_its_counts(tmp_path):
+    save_playbook(Memory("Tally:\n9 × It rained.", ("Fog rose.",)), tmp_path / "book.md")
+    settings = {"memory.rule": "tally", "memory.history_window": 1, "memory.playbook_from": str(tmp_path)}
+    [meta] = play(runner_for(Corridor(1), settings, embed_letters), Puppet(write=lambda _: "It rained."), episodes=3)
+    assert meta.episodes[-1].memory.playbook == "Fog rose.\nTally:\n10 × It rained."
+
+
+@pytest.mark.parametrize("rule", ["playbook", "tally"])
+def test_a_rule_for_notes_that_leave_the_window_needs_one(rule):
+    with pytest.raises(InputError, match="history_window"):
+        amend(AgentSettings(), {"memory.rule": rule, "memory.history_window": None})
 
 
 def test_a_tally_reaches_the_prompt_with_no_call_to_merge():
     puppet = Puppet(write=lambda _: "It rained.")
     [meta] = play(runner_for(Corridor(1), {"memory.rule": "tally", "memory.history_window": 1}), puppet, episodes=5)
-    assert puppet.prompts[-1].user == "Playbook: 3 × It rained.\n- It rained.\nwalk5-step0"
+    assert puppet.prompts[-1].user == "Playbook: Tally:\n3 × It rained.\n- It rained.\nwalk5-step0"
     assert Kind.MERGE not in {call.kind for call in meta.calls()}
 
 

@@ -132,6 +132,14 @@ def test_the_demonstrator_avoids_what_failed_and_repeats_what_won(data):
     assert episode.demonstrate(["I won because result 2 matched"], Random(0)) == "click[a2]"
 
 
+def test_the_demonstrator_turns_the_page_once_all_of_it_has_failed(data):
+    episode, _ = visit(data, "search[tall mug]", results_per_page=1)
+    assert episode.demonstrate(["I lost because result 1 fell short"], Random(0)) == "click[next >]"
+    for action in ("click[next >]", "click[a2]", "click[buy now]"):
+        episode.step(action)
+    assert episode.reflect() == "I lost because result 2 fell short, so I should try another."
+
+
 def test_bm25_order_ties_and_lengths():
     index = search.Index({"b": "mug", "a": "mug", "c": "mug mug", "d": "mug rug tea", "e": "rug"})
     assert index.search("mugs") == ["c", "a", "b", "d"]

@@ -158,5 +158,5 @@ class Prompter:
         """From a folder of playbooks, the one most like a reflection."""
         if not self._library:
             return ""
-        texts = [" ".join((saved.playbook, *saved.reflections)).strip() for saved in self._library]
+        texts = [f"{saved.playbook}\n{' '.join(saved.reflections)}".strip() for saved in self._library]
         return texts[nearest(texts, reflection, self._embed)]

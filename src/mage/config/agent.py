@@ -48,6 +48,12 @@ class MemorySettings(Settings):
         is_window = isinstance(given, dict) and str(given.get("rule") or "window").lower() == "window"
         return {"history_window": None} | given if is_window and given.get("budget") else given
 
+    @model_validator(mode="after")
+    def _notes_leave_a_window(self) -> Self:
+        if self.rule in ("playbook", "tally") and not (self.reflects and self.history_window):
+            raise ValueError(f"memory.rule={self.rule} needs reflections in memory.mode, and a memory.history_window")
+        return self
+
     @property
     def has_playbook_folder(self) -> bool:
         return bool(self.playbook_from and Path(self.playbook_from).expanduser().is_dir())

@@ -68,10 +68,7 @@ class Recipe(AgentSettings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        rule = self.memory.rule
-        if rule in ("playbook", "tally") and not (self.memory.reflects and self.memory.history_window):
-            raise ValueError(f"memory.rule={rule} needs reflections in memory.mode, and a memory.history_window")
-        if (rule == "retrieval" or self.eval.save_playbook) and not self.memory.reflects:
+        if (self.memory.rule == "retrieval" or self.eval.save_playbook) and not self.memory.reflects:
             raise ValueError("memory.rule=retrieval and eval.save_playbook need reflections in memory.mode")
         if (self.eval.switch_at or 0) > (episodes := self.eval.episodes or self.episodes):
             raise ValueError(f"eval.switch_at is past the last episode, {episodes}. Raise eval.episodes")

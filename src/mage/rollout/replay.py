@@ -5,7 +5,6 @@ played. Where that will not do, it is what the group did on the same observation
 A replay that is *myopic* ends with the changed action.
 """
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,17 +55,22 @@ class _Path(NamedTuple):
     reward: float
     won: bool = False
 
-    def circles(self, turn: int) -> bool:
-        """Whether it comes back, after this turn, to something that it has seen."""
+    def returns(self, turn: int) -> bool:
+        """Whether it later comes back to something that it had seen by this turn."""
         seen = [offer.observation for offer in self.offers]
-        return any(seen.index(seen[later]) < later for later in range(turn + 1, len(seen)))
+        return not set(seen[: turn + 1]).isdisjoint(seen[turn + 1 :])
 
 
 def _without_detours(found: dict[Outcome, _Path], turn: int) -> dict[Outcome, _Path]:
     """A step back and forth earns what the direct way does, and would be taught as much."""
-    direct = max((path.reward for path in found.values() if not path.circles(turn)), default=-math.inf)
-    worst = min((path.reward for path in found.values()), default=0.0)
-    return {each: path for each, path in found.items() if not (worst < path.reward <= direct and path.circles(turn))}
+    paths = found.values()
+
+    def is_detour(path: _Path) -> bool:
+        shorter = (other.reward for other in paths if len(other.offers) < len(path.offers))
+        gains = any(other.reward < path.reward for other in paths)
+        return gains and path.returns(turn) and any(reward >= path.reward for reward in shorter)
+
+    return {outcome: path for outcome, path in found.items() if not is_detour(path)}
 
 
 @dataclass

@@ -2,34 +2,57 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 
 from mage.agent.budget import estimated_tokens
 from mage.agent.memory import Memory, Transcript
 from mage.agent.memory_rules import MemoryRule
 from mage.agent.passages import sentences
 
-_COUNTED = re.compile(r"^(\d{1,9}) × (.+)\n?", re.MULTILINE)
+_HEADING = re.compile(r"^[ \t]*Tally:\s*$", re.MULTILINE | re.IGNORECASE)
+_COUNTED = re.compile(r"^[ \t]*(\d{1,9}) × (\S.*)\n?", re.MULTILINE)
 
 
-def _lines(counts: Counter[str]) -> str:
-    return "\n".join(f"{count} × {sentence}" for sentence, count in counts.items())
+def _read(playbook: str) -> tuple[str, Counter[str]]:
+    """The user's own text, and the counts."""
+    own, *below = _HEADING.split(playbook)
+    counts, tally = Counter[str](), "\n".join(below)
+    for count, sentence in _COUNTED.findall(tally):
+        counts[sentence.strip()] += int(count)
+    return f"{own.strip()}\n{_COUNTED.sub('', tally).strip()}".strip(), counts
+
+
+def _written(counts: dict[str, int], own: str = "") -> str:
+    lines = [f"{count} × {sentence}" for sentence, count in counts.items()]
+    return "\n".join([own, "Tally:", *lines]).strip() if lines else own
+
+
+def _commonest(counts: dict[str, int], fits: Callable[[dict[str, int]], bool]) -> dict[str, int]:
+    """As many as fit, in their order. Of equal counts, the newer comes first."""
+    if fits(counts):
+        return counts
+    kept: dict[str, int] = {}
+    for sentence in sorted(counts, key=counts.__getitem__)[::-1]:
+        if fits(more := kept | {sentence: counts[sentence]}):
+            kept = more
+    return {sentence: count for sentence, count in counts.items() if sentence in kept}
 
 
 class Tally(MemoryRule):
     def keep(self, memory: Memory, episode: Transcript) -> Memory:
-        """The playbook's other lines are the user's, and stay."""
+        own, counts = _read(memory.playbook)
         leaving = memory.reflections[: -(self.settings.history_window or 0)]
-        new = [sentence for note in leaving for sentence in sentences(note)]
-        counts = Counter[str]()
-        for count, sentence in _COUNTED.findall(memory.playbook):
-            counts[sentence.strip()] += int(count)
-        counts.update(new)
-        # The rarest go first, but the new ones last, or a full tally could never change.
-        spare = iter(sorted(counts, key=lambda sentence: (sentence in new, counts[sentence])))
-        while estimated_tokens(tally := _lines(counts)) > self.settings.playbook_max_len:
-            del counts[next(spare)]
-        playbook = "\n".join(filter(None, (_COUNTED.sub("", memory.playbook).strip(), tally)))
-        return memory.newest(self.settings.history_window)._replace(playbook=playbook)
+        counts.update(sentence for note in leaving for sentence in sentences(note))
+        kept = _commonest(counts, lambda some: estimated_tokens(_written(some)) <= self.settings.playbook_max_len)
+        return memory.newest(self.settings.history_window)._replace(playbook=_written(kept, own))
+
+    def recall(self, memory: Memory, observation: str) -> Memory:
+        """A budget hides the rarest sentences, where it would otherwise cut through a line."""
+        if self.fits(memory):
+            return memory
+        own, counts = _read(memory.playbook)
+        shown = _commonest(counts, lambda some: self.fits(memory._replace(playbook=_written(some, own))))
+        return memory._replace(playbook=_written(shown, own))
 
 
 PLUGIN = Tally

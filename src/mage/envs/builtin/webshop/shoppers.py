@@ -55,10 +55,12 @@ def reflect(browser: Browser, place: Place, won: bool) -> str:
     if not (place.bought and place.product):
         return "I lost because I bought nothing, so I should buy sooner."
     rank = place.rank
-    if won:
-        return f"I won because result {rank} matched, so I should {_open_result(browser, place, rank - 1)}."
-    following = _open_result(browser, place, _after(browser, place, rank - 1)[0])
-    return f"I lost because result {rank} fell short, so I should {following}."
+    index, plan = (rank - 1, "buy it again") if won else (_after(browser, place, rank - 1)[0], "try another")
+    if not (place.page or browser.checked) and (won or index != rank - 1):  # the next visit's first click opens it
+        plan = _open_result(browser, place, index)
+    return (
+        f"I {'won' if won else 'lost'} because result {rank} {'matched' if won else 'fell short'}, so I should {plan}."
+    )
 
 
 def _first_to_check(browser: Browser, place: Place, reflections: Sequence[str], rng: Random) -> int:
@@ -91,7 +93,8 @@ def demonstrate(browser: Browser, place: Place, reflections: Sequence[str], rng:
     if winners:
         return _open_result(browser, place, winners[-1])
     in_turn = _after(browser, place, next(reversed(verdicts), -1))
-    first, *others = [index for index in in_turn if index not in verdicts] or [0]
+    beyond = browser.shown_results(place).stop
+    first, *others = [index for index in in_turn if index not in verdicts] or [beyond % len(place.results)]
     stray = others and rng.random() < _SKIP_RESULT
     return _open_result(browser, place, rng.choice(others) if stray else first)
 
