@@ -12,7 +12,7 @@ warm_start:
   batch_size: 1
   quotes: last
 training:
-  updates: 100
-  groups: 32
-  groups_per_step: 2
-  learning_rate: 0.006
+  updates: 64
+  groups: 64
+  groups_per_step: 16
+  learning_rate: 0.008
