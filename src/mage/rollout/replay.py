@@ -64,11 +64,11 @@ class _Path(NamedTuple):
 def _without_detours(found: dict[Outcome, _Path], turn: int) -> dict[Outcome, _Path]:
     """A step back and forth earns what the direct way does, and would be taught as much."""
     paths = found.values()
+    worst = min((path.reward for path in paths), default=0.0)
 
     def is_detour(path: _Path) -> bool:
         shorter = (other.reward for other in paths if len(other.offers) < len(path.offers))
-        gains = any(other.reward < path.reward for other in paths)
-        return gains and path.returns(turn) and any(reward >= path.reward for reward in shorter)
+        return path.reward > worst and path.returns(turn) and any(reward >= path.reward for reward in shorter)
 
     return {outcome: path for outcome, path in found.items() if not is_detour(path)}
 
