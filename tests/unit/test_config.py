@@ -239,3 +239,14 @@ def test_a_resolved_recipe_sheds_its_method_for_another(method):
 def test_every_method_applies_to_a_recipe_with_a_playbook(method):
     memory = load_recipe("kuhn-playbook", {"method": method}).memory
     assert (memory.rule == "playbook") == (memory.reflects and method != "amem")
+
+
+def test_sharding_names_every_setting_that_it_cannot_take():
+    obstacles = {
+        "training.freeze_writer": True,
+        "training.optimizer": "muon",
+        "model.starter.numbers": 9,
+        "model.finetune": "qlora",
+    }
+    with pytest.raises(InputError, match=".*".join(obstacles)):
+        load_recipe("kuhn", obstacles | {"training.sharding": "fsdp", "model.name": "some/model"})

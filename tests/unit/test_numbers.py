@@ -6,7 +6,6 @@ from safetensors.torch import load_file
 
 import mage
 from mage.config.model import ModelSettings
-from mage.core.errors import InputError
 from mage.launch.policies import load_stored
 from mage.runs.checkpoint import WEIGHTS
 from mage.runs.folder import RunFolder
@@ -58,8 +57,3 @@ def test_training_moves_every_table_but_not_its_numbers_even_after_a_resume(tmp_
     for name in tables:
         assert torch.equal(first[name][rows], last[name][rows])
         assert not torch.equal(first[name], last[name])
-
-
-def test_sharding_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"model\.starter\.numbers"):
-        mage.train("kuhn", {"model.starter.numbers": 9, "training.sharding": "fsdp"}, out=tmp_path)

@@ -76,16 +76,22 @@ class Recipe(AgentSettings):
             raise ValueError("sampling.vllm_url needs a pretrained model.name")
         if self.reflection.form == "quote" and self.model.base_url:
             raise ValueError("reflection.form=quote needs a local model: a chat endpoint cannot mask its replies")
-        if self.training.freeze_writer and (self.sampling.vllm_url or self.training.sharding == "fsdp"):
-            raise ValueError("training.freeze_writer works with neither sampling.vllm_url nor training.sharding=fsdp")
-        if self.training.optimizer == "muon" and self.training.sharding == "fsdp":
-            raise ValueError("training.optimizer=muon needs whole matrices, which training.sharding=fsdp splits")
-        if self.model.starter.numbers and self.training.sharding == "fsdp":
-            raise ValueError("model.starter.numbers holds rows still, which training.sharding=fsdp would train")
-        if self.model.finetune == "qlora" and self.training.sharding == "fsdp":
-            raise ValueError("model.finetune=qlora packs weights in a way that training.sharding=fsdp cannot split")
+        if self.training.freeze_writer and self.sampling.vllm_url:
+            raise ValueError("training.freeze_writer does not work with sampling.vllm_url")
         if self.training.freeze_writer and self.player.model:
             raise ValueError("training.freeze_writer and player.model together leave nothing to train")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_sharded(self) -> Self:
+        obstacles = {
+            "training.freeze_writer, which keeps a whole copy of the model": self.training.freeze_writer,
+            "training.optimizer=muon, which needs whole matrices": self.training.optimizer == "muon",
+            "model.starter.numbers, which holds some rows still": self.model.starter.numbers,
+            "model.finetune=qlora, which packs its weights": self.model.finetune == "qlora",
+        }
+        if self.training.sharding == "fsdp" and (found := [name for name, is_set in obstacles.items() if is_set]):
+            raise ValueError(f"training.sharding=fsdp does not work with {', or with '.join(found)}")
         return self
 
     @property
