@@ -126,3 +126,23 @@ def test_the_demonstrator_is_as_competent_as_documented(pages, wins):
             counts[number] += won
             memory.append(reflection)
     assert (len(shop.items("test")), counts) == (193, wins)
+
+
+def test_buying_each_result_that_fits_in_turn_wins_as_documented():
+    shop = WebShop(WebShopOptions(data=str(DATA), goals_per_product=4, pages="checked", results_per_page=25))
+    counts = [0] * 5
+    for name in shop.items("test"):
+        rank = 1
+        for number in range(5):
+            episode = shop.start(Task(item=name), 0)
+            episode.step("click[search goal]")
+            step = episode.step(f"click[{min(rank, 25)}]")
+            for _ in range(shop.max_turns - 2):
+                passes = "differs" in step.observation and "click[next result]" in step.actions
+                choices = (action for action in step.actions if "option" in action)
+                step = episode.step("click[next result]" if passes else next(choices, "click[buy now]"))
+                rank += passes or step.ending == Ending.LOSS
+                if step.ending:
+                    break
+            counts[number] += step.ending == Ending.WIN
+    assert counts == [154, 168, 177, 178, 178]
