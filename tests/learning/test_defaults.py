@@ -88,6 +88,12 @@ def test_the_settings_for_a_game_of_many_moves_follow_those_that_are_given(given
     assert {key: attrgetter(key)(recipe) for key in expected} == expected
 
 
+def test_each_environment_gets_the_starters_whole_batch_up_to_a_limit():
+    recipe, long = load_recipe(f"{EXAMPLES}/small_tasks.py:Lockers"), replace(SMALL, turns=6, episode_words=16)
+    groups = [derived(recipe, replace(long, environments=count), None).training.groups for count in (1, 3, 50)]
+    assert groups == [32, 96, 128]
+
+
 def test_the_units_and_the_zero_of_reward_do_not_change_the_advantages(tmp_path):
     def first_advantages(name, **options):
         # An untaught model with no memory plays the same whatever the rewards are.

@@ -12,6 +12,7 @@ Values = dict[str, Any]
 _WORDS_PER_CALL = 16  # that cost as much as a call does
 _PLAYER_CALLS = 192  # in an update
 _SEARCH_CALLS = 1152  # in an update
+_MOST_GROUPS = 128
 _QUOTED_SHARE = 0.6  # of the longest episode
 
 
@@ -19,7 +20,7 @@ def _batch(recipe: Recipe, survey: Survey, calls: int) -> Values:
     """About the work of `calls` short calls. Many tasks matter more than large groups, until few find a reward."""
     members = given_or(recipe, "training.batch_size", 4 if survey.actions <= 8 else 8)
     per_group = members * recipe.episodes * (survey.turns + 1 + survey.episode_words / _WORDS_PER_CALL)
-    groups = clipped(calls / (4 if survey.is_slow else 1) / per_group, 4, 128)
+    groups = clipped(calls / (4 if survey.is_slow else 1) / per_group, 4, _MOST_GROUPS)
     return {
         "training.batch_size": members,
         "training.groups": groups,
@@ -35,7 +36,7 @@ def writes_actions(recipe: Recipe, survey: Survey) -> bool:
 def for_many_moves(recipe: Recipe, survey: Survey, values: Values) -> Values:
     """Chance seldom finds the winning one of a game's many moves, so replays do. Each task teaches one answer."""
     members = given_or(recipe, "training.batch_size", 4 if given(recipe, "credit.rule") else 1)
-    groups = clipped(_SEARCH_CALLS / (members * recipe.episodes * (survey.turns + 1)), 4, 128)
+    groups = clipped(_SEARCH_CALLS / (members * recipe.episodes * (survey.turns + 1)), 4, _MOST_GROUPS)
     whole = (
         values["memory.reflection_max_len"] if recipe.memory.budget else clipped(1.25 * survey.episode_words, 16, 512)
     )
@@ -78,6 +79,8 @@ def for_starter(recipe: Recipe, survey: Survey, quotes: bool) -> Values:
         "training.epochs": 2,
         "guard.every": 10,
     }
+    # On a share of one batch, an environment's writer settles before its noisy reward says what to keep.
+    values["training.groups"] = min(_MOST_GROUPS, values["training.groups"] * survey.environments)
     if writes:  # it must spell, so its tokens are words
         return values
     return values | {
