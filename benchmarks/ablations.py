@@ -45,11 +45,6 @@ SETUPS = {
         {"advice": {"reflection.advice": False}},
     ),
     "bandit": Setup("bandit", SHORT | {"training.updates": 30}, {"warm_start.forecast": {"warm_start.forecast": 0}}),
-    "rrps": Setup(
-        "rrps",
-        {"warm_start.steps": 40, "training.updates": 30, "eval.episodes": 5},
-        {"forecast_given_action": {"loss.forecast_given_action": False}},
-    ),
     "sokoban": Setup(
         "sokoban", SHORT | {"warm_start.steps": 100, "training.updates": 0}, {"view": {"env.compass": False}}
     ),
